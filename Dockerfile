@@ -1,0 +1,21 @@
+# Builds for the builder's own architecture, so `--platform linux/arm64` needs no change here.
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY proto proto
+COPY src src
+COPY testbed testbed
+COPY tests tests
+# Naming the target keeps the static flag away from build scripts and macros, which cannot take it.
+RUN target="$(rustc --print host-tuple)" \
+ && RUSTFLAGS="-C target-feature=+crt-static" \
+    cargo build --release --locked --package csi-resizer --target "$target" \
+ && cp "target/$target/release/csi-resizer" /csi-resizer \
+ && rm -r target
+
+FROM scratch
+LABEL org.opencontainers.image.title="csi-resizer" org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY --from=build /csi-resizer /csi-resizer
+# No USER: most drivers' sockets admit only root. It runs under any other UID too.
+ENTRYPOINT ["/csi-resizer"]

@@ -1,0 +1,42 @@
+//! Rewrites a command line in the syntax of Go's `flag` package into the one form that clap reads the same way.
+
+use std::ffi::OsString;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Rewritten {
+    /// Each as `--name=value`, or `--name` where it takes none.
+    pub flags: Vec<OsString>,
+    /// Go stops at the first word that is no flag, and upstream ignores everything from there.
+    pub ignored: Vec<OsString>,
+}
+
+pub fn rewrite(command: &clap::Command, words: impl IntoIterator<Item = OsString>) -> Rewritten {
+    let mut rewritten = Rewritten::default();
+    let mut words = words.into_iter();
+    while let Some(word) = words.next() {
+        let text = word.to_string_lossy();
+        let Some(flag) = text.strip_prefix("--").or(text.strip_prefix('-')).filter(|flag| !flag.is_empty()) else {
+            rewritten.ignored.extend((text != "--").then(|| word.clone()));
+            break;
+        };
+        let mut long = OsString::from(if text.starts_with("--") { "" } else { "-" });
+        long.push(&word);
+        if flag == "h" {
+            long = "--help".into();
+        } else if takes_next_word(command, flag)
+            && let Some(value) = words.next()
+        {
+            long.push("=");
+            long.push(value);
+        }
+        rewritten.flags.push(long);
+    }
+    rewritten.ignored.extend(words);
+    rewritten
+}
+
+/// A boolean never does, and nor does a flag that came with `=`.
+fn takes_next_word(command: &clap::Command, flag: &str) -> bool {
+    let known = command.get_arguments().find(|argument| argument.get_long() == Some(flag));
+    known.is_some_and(|argument| argument.get_action().takes_values() && !argument.is_require_equals_set())
+}

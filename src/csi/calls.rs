@@ -1,0 +1,114 @@
+//! The two calls that change a disk. Each needs the Term.
+
+use super::{
+    Driver,
+    connection::Label,
+    proto::{
+        self, CapacityRange, Empty, ExpandRequest, ModifyRequest, access_mode::Mode,
+        controller_client::ControllerClient, volume_capability::AccessType,
+    },
+};
+use crate::{
+    decide::Grown,
+    election::Term,
+    model::{Access, Disk, Failure, Quantity, Sharing, Volume},
+};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+/// A Secret's data. It does not print.
+#[derive(Clone, Default)]
+pub struct Secrets(pub HashMap<String, String>);
+
+impl Driver {
+    pub async fn expand(
+        &self,
+        term: &Term,
+        volume: &Volume,
+        target: Quantity,
+        secrets: Secrets,
+        limit: Duration,
+    ) -> Result<Grown, Failure> {
+        let disk = disk(volume)?;
+        let required_bytes = target.bytes().ok_or_else(|| unsent("the size exceeds what CSI can express"))?;
+        let hidden = hidden(disk, &secrets);
+        let request = ExpandRequest {
+            volume_id: disk.handle.to_string(),
+            capacity_range: Some(CapacityRange { required_bytes, limit_bytes: 0 }),
+            secrets: secrets.0,
+            volume_capability: Some(self.capability(disk)?),
+        };
+        let label = self.label("/csi.v1.Controller/ControllerExpandVolume", volume);
+        term.check(Instant::now()).map_err(unsent)?;
+        let send = async |to, it| ControllerClient::new(to).controller_expand_volume(it).await;
+        let answer = self.connection.call(label, limit, &hidden, request, send).await?;
+        Ok(Grown {
+            capacity: Quantity::from_bytes(answer.capacity_bytes),
+            node_must_act: answer.node_expansion_required,
+        })
+    }
+
+    pub async fn modify(
+        &self,
+        term: &Term,
+        volume: &Volume,
+        mutable_parameters: HashMap<String, String>,
+        secrets: Secrets,
+        limit: Duration,
+    ) -> Result<(), Failure> {
+        let disk = disk(volume)?;
+        let hidden = hidden(disk, &secrets);
+        let request = ModifyRequest { volume_id: disk.handle.to_string(), secrets: secrets.0, mutable_parameters };
+        let label = self.label("/csi.v1.Controller/ControllerModifyVolume", volume);
+        term.check(Instant::now()).map_err(unsent)?;
+        let send = async |to, it| ControllerClient::new(to).controller_modify_volume(it).await;
+        self.connection.call(label, limit, &hidden, request, send).await.map(drop)
+    }
+
+    fn label(&self, method: &'static str, volume: &Volume) -> Label<'_> {
+        Label { driver: &self.profile.name, method, migrated: volume.in_tree }
+    }
+
+    fn capability(&self, disk: &Disk) -> Result<proto::VolumeCapability, Failure> {
+        let mode = match (disk.modes.sharing().map_err(unsent)?, self.profile.single_node_multi_writer) {
+            (Sharing::OnePod | Sharing::OneNode, false) => Mode::SingleNodeWriter,
+            (Sharing::OnePod, true) => Mode::SingleNodeSingleWriter,
+            (Sharing::OneNode, true) => Mode::SingleNodeMultiWriter,
+            (Sharing::ManyReaders, _) => Mode::MultiNodeReaderOnly,
+            (Sharing::ManyWriters, _) => Mode::MultiNodeMultiWriter,
+        };
+        let access_type = match &disk.access {
+            Access::Block => AccessType::Block(Empty {}),
+            Access::Mount { fs_type, options } => {
+                AccessType::Mount(proto::Mount { fs_type: fs_type.to_string(), mount_flags: options.0.to_vec() })
+            }
+        };
+        let access_mode = Some(proto::AccessMode { mode: mode.into() });
+        Ok(proto::VolumeCapability { access_type: Some(access_type), access_mode })
+    }
+}
+
+fn unsent(cause: impl ToString) -> Failure {
+    Failure::Unsent(cause.to_string())
+}
+
+fn disk(volume: &Volume) -> Result<&Disk, Failure> {
+    match &volume.disk {
+        Ok(disk) if disk.handle.is_empty() => Err(unsent("empty volume handle")),
+        disk => disk.as_ref().map_err(unsent),
+    }
+}
+
+/// Some drivers quote the request in their errors, and those go into events and logs.
+fn hidden(disk: &Disk, secrets: &Secrets) -> Vec<String> {
+    let mut hidden: Vec<_> = secrets.0.values().cloned().collect();
+    if let Access::Mount { options, .. } = &disk.access {
+        for option in options.0.iter().flat_map(|options| options.split(',')) {
+            hidden.push(option.into());
+            hidden.extend(option.split_once('=').map(|(_, value)| value.to_owned()).filter(|value| value.len() >= 4));
+        }
+    }
+    hidden
+}

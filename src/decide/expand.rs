@@ -1,0 +1,211 @@
+//! Expansion: mark the claim, call the driver, write the volume, record the result on the claim.
+
+use super::{
+    Answer, Blocker, Call, Expansion, Goal, Grown, Memory, Step, Usage, View, Wait,
+    target::{self, Target},
+};
+use crate::model::{
+    ClaimEdit, ConditionKind::*, Failure, FailureClass, Quantity, Reason, ResizeState, ResizeStatus, VolumeEdit,
+};
+
+const NODE_STEP_MESSAGE: &str = "Waiting for user to (re-)start a pod to finish file system resize of volume on node.";
+
+pub fn next(view: &View, memory: &Memory) -> Step {
+    let View { claim, volume, rules, .. } = view;
+    if memory.calling {
+        return Step::Wait(Wait::Driver);
+    }
+    if let Some((about, Answer::Expand { target, result })) = &memory.answer {
+        return match result {
+            _ if *about != volume.uid => nothing_to_record(),
+            Ok(grown) => record_growth(view, memory, *target, *grown),
+            Err(failure) => record_failure(view, memory, *target, failure),
+        };
+    }
+    if let Some(step) = drop_spent_annotation(view) {
+        return step;
+    }
+    if claim.request <= claim.resize.capacity {
+        return Step::Done;
+    }
+    match target::choose(claim, volume, rules.expansion, memory.certain) {
+        Target::Size(target) => pursue(view, memory, target),
+        Target::WaitForNode => Step::Wait(Wait::Node),
+        Target::UnknownState(state) => unsupported(view, &format!("the claim is in the unknown state {state:?}")),
+    }
+}
+
+/// The text of a `VolumeResizeFailed` event.
+pub fn failure_message(view: &View, cause: &impl std::fmt::Display) -> String {
+    format!("resize volume {:?} by resizer {:?} failed: {cause}", view.volume.name, view.volume.driver)
+}
+
+/// Whether the claim carries the allocation and the state, and not only conditions.
+/// One that has an allocation must keep getting both, or kubelet refuses it.
+pub fn is_tracked(view: &View, memory: &Memory) -> bool {
+    view.claim.resize.allocated.is_some() || (view.rules.recover && !memory.untracked)
+}
+
+fn unsupported(view: &View, cause: &str) -> Step {
+    Step::Blocked(Blocker::Unsupported, failure_message(view, &cause))
+}
+
+fn nothing_to_record() -> Step {
+    Step::Record { edit: ClaimEdit::default(), notice: None }
+}
+
+/// The annotation must go once the node has acted, or the next resize would take it for a new debt.
+fn drop_spent_annotation(View { claim, volume, .. }: &View) -> Option<Step> {
+    let status = &claim.resize;
+    let reached_volume = status.capacity >= volume.capacity;
+    // Kubelet records the allocation, which stays below a volume that was rounded up.
+    let reached_allocation = status.allocated.is_some_and(|allocated| status.capacity >= allocated)
+        && target::state(claim, volume).is_none()
+        && !status.conditions.has(Resizing)
+        && !status.conditions.has(FileSystemResizePending);
+    // Capacity only grows, so a stale claim cannot overstate it. It can hide a newer resize.
+    let step = Step::WriteVolume { edit: VolumeEdit::DropPreResize, needs_live: !reached_volume };
+    (volume.pre_resize && (reached_volume || reached_allocation)).then_some(step)
+}
+
+fn pursue(view: &View, memory: &Memory, target: Quantity) -> Step {
+    let View { claim, volume, rules, .. } = view;
+    if rules.expansion == Expansion::Unsupported {
+        return unsupported(view, "the driver cannot expand volumes");
+    }
+    if target.bytes().is_none() {
+        return unsupported(view, &format!("the request exceeds the {} bytes that CSI can express", i64::MAX));
+    }
+    let node_refused = target::state(claim, volume) == Some(&ResizeState::NodeResizeInfeasible);
+    if node_refused && rules.expansion == Expansion::NodeOnly && volume.capacity > claim.request {
+        // The capacity only echoed the old request. Lowering it first keeps a crash from forgetting to.
+        let edit = VolumeEdit::Resize { capacity: claim.request, pre_resize: None };
+        return Step::WriteVolume { edit, needs_live: true };
+    }
+    let goal = Goal::of((claim.request, &volume.uid, &volume.disk));
+    let marked = mark(view, memory, target, goal);
+    if marked != claim.resize {
+        let new_target = target == claim.request && claim.resize.allocated != Some(target);
+        return Step::Begin { edit: marked.into(), new_target };
+    }
+    wait_before_call(view, memory, goal).unwrap_or_else(|| {
+        let notice = Reason::Resizing.because(format!("External resizer is resizing volume {}", volume.name));
+        Step::Call { call: Call::Expand(target), goal, notice: Some(notice) }
+    })
+}
+
+/// The status that must be stored before the driver is asked for `target`.
+fn mark(view: &View, memory: &Memory, target: Quantity, goal: Goal) -> ResizeStatus {
+    let mut status = view.claim.resize.clone();
+    let is_retry = match status.allocated {
+        Some(allocated) => allocated == target,
+        None => !status.conditions.has(FileSystemResizePending) && memory.hold.is_none_or(|hold| hold.is_for(goal)),
+    };
+    if !is_retry {
+        status.conditions.0.retain(|condition| condition.kind == Resizing && memory.hold.is_some());
+    }
+    if !status.conditions.has(Resizing) {
+        status.conditions.set(Resizing, "", "");
+    }
+    status.node_expansion_not_required = false;
+    if is_tracked(view, memory) {
+        if !(is_retry && status.state.as_ref().is_some_and(ResizeState::is_at_controller)) {
+            status.state = Some(ResizeState::ControllerResizeInProgress);
+        }
+        status.allocated = Some(target);
+    }
+    status
+}
+
+fn wait_before_call(view: &View, memory: &Memory, goal: Goal) -> Option<Step> {
+    match &view.usage {
+        Usage::ByPod(pod) if memory.in_use => {
+            let (claim, driver) = (&view.claim.key, &view.volume.driver);
+            let cause = "only supports offline expansion and volume is currently in-use";
+            let message = format!("Unable to expand {claim} because CSI driver {driver} {cause}");
+            Some(Step::Blocked(Blocker::Pod(pod.clone()), message))
+        }
+        Usage::Unknown if memory.in_use => Some(Step::Wait(Wait::PodList)),
+        _ => memory.hold?.until(goal, view.now).map(|until| Step::Wait(Wait::Retry(until))),
+    }
+}
+
+/// Whether the claim still shows the attempt that asked for `target`.
+fn awaits_answer(status: &ResizeStatus, target: Quantity) -> bool {
+    match status.allocated {
+        Some(allocated) => allocated == target && status.state.as_ref().is_some_and(ResizeState::is_at_controller),
+        None => !status.conditions.has(FileSystemResizePending),
+    }
+}
+
+fn record_growth(view: &View, memory: &Memory, target: Quantity, grown: Grown) -> Step {
+    let View { claim, volume, rules, .. } = view;
+    let mut status = claim.resize.clone();
+    let finished = status.capacity >= target;
+    // Some drivers ask for the node only in their first answer, so an earlier request still counts.
+    let node_owed = grown.node_must_act || volume.pre_resize || status.conditions.has(FileSystemResizePending);
+
+    let annotate = node_owed && !finished && rules.annotate && !volume.pre_resize;
+    if annotate || grown.capacity > volume.capacity {
+        let capacity = if grown.capacity > volume.capacity { grown.capacity } else { volume.capacity };
+        let edit = VolumeEdit::Resize { capacity, pre_resize: annotate.then_some(status.capacity) };
+        return Step::WriteVolume { edit, needs_live: false };
+    }
+    if status.allocated.is_some_and(|allocated| allocated != target) {
+        return nothing_to_record();
+    }
+
+    if finished {
+        // An older kubelet needed only the volume, or a write that seemed to fail has landed.
+        status.conditions.clear();
+        status.state = None;
+    } else if !awaits_answer(&status, target) {
+        // Likewise landed, or an administrator cleared the marks and the next attempt sets them again.
+    } else if node_owed {
+        hand_to_node(&mut status, rules.recover, is_tracked(view, memory));
+    } else {
+        status.capacity = grown.capacity;
+        status.conditions.clear();
+        status.state = None;
+        status.node_expansion_not_required = rules.recover;
+    }
+    let notice = if node_owed {
+        Reason::FileSystemResizeRequired.because("Require file system resize of volume on node")
+    } else {
+        Reason::VolumeResizeSuccessful.because("Resize volume succeeded")
+    };
+    let happened = status.capacity >= target || status.conditions.has(FileSystemResizePending);
+    Step::Record { edit: status.into(), notice: happened.then_some(notice) }
+}
+
+fn hand_to_node(status: &mut ResizeStatus, recover: bool, tracked: bool) {
+    if !recover {
+        status.conditions.clear();
+    }
+    status.conditions.remove(ControllerResizeError);
+    status.conditions.set(FileSystemResizePending, "", NODE_STEP_MESSAGE);
+    if tracked {
+        status.state = Some(ResizeState::NodeResizePending);
+    }
+}
+
+fn record_failure(view: &View, memory: &Memory, target: Quantity, failure: &Failure) -> Step {
+    let mut status = view.claim.resize.clone();
+    if !awaits_answer(&status, target) || status.capacity >= target {
+        return nothing_to_record();
+    }
+    let (state, is_final) = match failure.class_for_expand() {
+        FailureClass::Infeasible => (Some(ResizeState::ControllerResizeInfeasible), true),
+        FailureClass::InUse | FailureClass::Final => (None, true),
+        FailureClass::Uncertain => (Some(ResizeState::ControllerResizeInProgress), false),
+        FailureClass::Unsent => (None, false),
+    };
+    if is_tracked(view, memory) {
+        status.state = state.or(status.state);
+    }
+    if is_final && view.rules.recover {
+        let message = format!("failed to expand pvc with {failure}");
+        status.conditions.set(ControllerResizeError, &failure.reason(), &message);
+    }
+    Step::Record { edit: status.into(), notice: None }
+}

@@ -1,0 +1,156 @@
+//! Modification: bring a volume to the VolumeAttributesClass that its claim names.
+
+use super::{Answer, Blocker, Call, Goal, Memory, Step, View, Wait};
+use crate::model::{
+    ClaimEdit, Class, Classes, ConditionKind::*, Failure, FailureClass, Modification, ModifyState, Reason, VolumeEdit,
+};
+use std::sync::Arc;
+
+pub fn next(view: &View, memory: &Memory) -> Step {
+    let View { claim, volume, rules, .. } = view;
+    if memory.calling {
+        return Step::Wait(Wait::Driver);
+    }
+    if let Some((about, Answer::Modify { class, result })) = &memory.answer {
+        return match result {
+            _ if *about != volume.uid => nothing_to_record(),
+            Ok(()) => record_success(view, class),
+            Err(failure) => record_failure(view, class, failure),
+        };
+    }
+    if !rules.classes {
+        return Step::Done;
+    }
+    let underway = claim.modify.underway.as_ref();
+    match (underway.map(|underway| (&underway.state, underway.target.as_str())), claim.class.as_deref()) {
+        (None, _) if claim.class == claim.modify.current => Step::Done,
+        (Some((ModifyState::Unknown(state), _)), _) => {
+            unsupported(format!("the claim's modification is in the unknown state {state:?}"))
+        }
+        // The driver may be halfway there, so the recorded target comes before a newer one, and before none.
+        (Some((ModifyState::InProgress, target)), wanted) if !memory.certain || wanted.is_none() => {
+            pursue(view, memory, target, Attempt::Resumed)
+        }
+        (_, Some(wanted)) => pursue(view, memory, wanted, Attempt::Chosen),
+        (_, None) => cancel(view),
+    }
+}
+
+/// The text of a `VolumeModifyFailed` event.
+pub fn failure_message(class: &str, failure: &Failure) -> String {
+    match failure.class_for_modify() {
+        FailureClass::Uncertain => format!("{failure}. Still modifying to VAC {class}"),
+        _ => failure.to_string(),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Attempt {
+    Resumed,
+    Chosen,
+}
+
+fn unsupported(message: String) -> Step {
+    Step::Blocked(Blocker::Unsupported, message)
+}
+
+fn nothing_to_record() -> Step {
+    Step::Record { edit: ClaimEdit::default(), notice: None }
+}
+
+fn cancel(view: &View) -> Step {
+    let mut status = view.claim.modify.clone();
+    if !status.conditions.has(ModifyingVolume) || view.volume.in_tree {
+        return Step::Done;
+    }
+    status.conditions.remove(ModifyingVolume);
+    Step::Record { edit: status.into(), notice: Some(Reason::VolumeModifyCanceled.because("Cancelled modify.")) }
+}
+
+fn pursue(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
+    let volume = view.volume;
+    if volume.in_tree {
+        return unsupported(format!("volume {:?} is an in-tree volume, which cannot be modified", volume.name));
+    }
+    if !view.rules.driver_modifies {
+        return unsupported(format!("CSI driver {} cannot modify volumes", volume.driver));
+    }
+    match view.classes {
+        Classes::Unavailable(cause) => unsupported(format!("cannot read VAC {name:?}: {cause}")),
+        Classes::Known(classes) => match classes.get(name) {
+            Some(class) => apply(view, memory, class, attempt),
+            None => await_class(view, memory, name, attempt),
+        },
+    }
+}
+
+fn await_class(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
+    if memory.sought.as_deref() != Some(name) {
+        return Step::FindClass(name.into());
+    }
+    let mut status = view.claim.modify.clone();
+    if attempt == Attempt::Chosen {
+        let target = status.underway.take().map(|underway| underway.target).unwrap_or_default();
+        status.underway = Some(Modification { target, state: ModifyState::Pending });
+    }
+    if status != view.claim.modify {
+        return Step::Record { edit: status.into(), notice: None };
+    }
+    Step::Blocked(Blocker::Class(name.into()), format!("VAC {name:?} does not exist."))
+}
+
+fn apply(view: &View, memory: &Memory, class: &Arc<Class>, attempt: Attempt) -> Step {
+    let View { claim, volume, .. } = view;
+    let name = &class.name;
+    if !awaits_answer(view, name) || !claim.modify.conditions.has(ModifyingVolume) {
+        let mut status = claim.modify.clone();
+        status.underway = Some(Modification { target: name.clone(), state: ModifyState::InProgress });
+        status.conditions.set(ModifyingVolume, "", &format!("Modifying volume to {name:?} is in progress."));
+        return Step::Begin { edit: status.into(), new_target: attempt == Attempt::Chosen };
+    }
+    let goal = Goal::of((&claim.class, class, &volume.uid, &volume.modify_secret));
+    if let Some(until) = memory.hold.and_then(|hold| hold.until(goal, view.now)) {
+        return Step::Wait(Wait::Retry(until));
+    }
+    let message = format!("external resizer is modifying volume {} with vac {name}", claim.key.name());
+    let notice = (attempt == Attempt::Chosen).then(|| Reason::VolumeModify.because(message));
+    Step::Call { call: Call::Modify(class.clone()), goal, notice }
+}
+
+/// Whether the claim shows an attempt at `class`.
+fn awaits_answer(view: &View, class: &str) -> bool {
+    view.claim.modify.underway.as_ref().is_some_and(|underway| {
+        underway.target == class && matches!(underway.state, ModifyState::InProgress | ModifyState::Infeasible)
+    })
+}
+
+fn record_success(view: &View, class: &str) -> Step {
+    let View { claim, volume, .. } = view;
+    if volume.class.as_deref() != Some(class) {
+        return Step::WriteVolume { edit: VolumeEdit::SetClass(class.into()), needs_live: false };
+    }
+    let mut status = claim.modify.clone();
+    status.current = Some(class.into());
+    if awaits_answer(view, class) {
+        status.underway = None;
+        status.conditions.clear();
+    }
+    let message = format!("external resizer modified volume {} with vac {class} successfully", claim.key.name());
+    Step::Record { edit: status.into(), notice: Some(Reason::VolumeModifySuccessful.because(message)) }
+}
+
+fn record_failure(view: &View, class: &str, failure: &Failure) -> Step {
+    let (Failure::Rpc { message, .. }, true) = (failure, awaits_answer(view, class)) else {
+        return nothing_to_record();
+    };
+    let (state, outlook) = match failure.class_for_modify() {
+        FailureClass::Infeasible => (ModifyState::Infeasible, "failed. Waiting for retry."),
+        FailureClass::Final | FailureClass::InUse => (ModifyState::InProgress, "failed. Waiting for retry."),
+        FailureClass::Uncertain | FailureClass::Unsent => (ModifyState::InProgress, "is still in progress."),
+    };
+    let mut status = view.claim.modify.clone();
+    status.underway = Some(Modification { target: class.into(), state });
+    status.conditions.set(ModifyingVolume, "", &format!("Modifying volume to {class:?} {outlook}"));
+    status.conditions.set(ModifyVolumeError, &failure.reason(), message);
+    Step::Record { edit: status.into(), notice: None }
+}

@@ -1,0 +1,238 @@
+//! One replica's part in the election, as a state machine with no I/O and no clock.
+//!
+//! The shell performs one [`Move`] at a time and reports how it ended before it passes on any watch event.
+
+use super::{Record, Stored, WallTime};
+use crate::model::Version;
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+/// How soon a failed request is repeated, unless the retry period is shorter still.
+const RETRY_AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// Each write follows a read, so only an API server that takes reads and loses writes fills this.
+const MAX_UNCONFIRMED: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timings {
+    pub lease: Duration,
+    pub renew_deadline: Duration,
+    pub retry: Duration,
+}
+
+impl Timings {
+    /// A Lease holds whole seconds, and rounding down would let others in early.
+    fn written_lease(self) -> Duration {
+        Duration::from_secs(self.lease.as_secs() + u64::from(self.lease.subsec_nanos() > 0))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Move {
+    Read,
+    /// Updates the Lease on condition of its version, or creates it.
+    Write(Record, Option<Version>),
+    SleepUntil(Instant),
+}
+
+#[derive(Debug)]
+struct Sighting {
+    lease: Option<Stored>,
+    /// When others' claim to it ends, counted on our clock from when we saw it change.
+    expires: Instant,
+    read_at: Instant,
+}
+
+#[derive(Clone, Debug)]
+struct Sent {
+    record: Record,
+    at: Instant,
+    /// When we first sent a record that client-go, which compares whole seconds, cannot tell from this one.
+    noticeable_at: Instant,
+}
+
+#[derive(Debug)]
+pub struct Candidate {
+    identity: String,
+    timings: Timings,
+    /// Shifts our `acquireTime` by under a second, so that replicas with one host name write different records.
+    nonce: u32,
+    seen: Option<Sighting>,
+    must_read: bool,
+    not_before: Option<Instant>,
+    watching: bool,
+    /// Records that may yet turn out to have landed.
+    sent: VecDeque<Sent>,
+    /// The record of ours that the Lease was last seen to hold.
+    held: Option<Sent>,
+    /// A release may still land on `held`, so it gives no right until a newer record replaces it.
+    releasing: bool,
+}
+
+impl Candidate {
+    pub fn new(identity: String, timings: Timings, nonce: u32) -> Self {
+        Self {
+            identity,
+            timings,
+            nonce: nonce % 1_000_000,
+            seen: None,
+            must_read: true,
+            not_before: None,
+            watching: false,
+            sent: VecDeque::new(),
+            held: None,
+            releasing: false,
+        }
+    }
+
+    /// When the right to act ends, if the Lease is ours. That may be in the past.
+    pub fn deadline(&self) -> Option<Instant> {
+        let Timings { lease, renew_deadline, .. } = self.timings;
+        let held = self.held.as_ref().filter(|_| !self.releasing)?;
+        Some((held.at + renew_deadline).min(held.noticeable_at + (lease + renew_deadline) / 2))
+    }
+
+    pub fn is_holder(&self) -> bool {
+        self.held.is_some()
+    }
+
+    /// The holder last seen, if there is one.
+    pub fn holder(&self) -> Option<&str> {
+        Some(self.stored()?.record.holder.as_str()).filter(|holder| !holder.is_empty())
+    }
+
+    pub fn next(&mut self, now: Instant, wall: WallTime) -> Move {
+        if let Some(later) = self.not_before.filter(|later| now < *later) {
+            return Move::SleepUntil(later);
+        }
+        let Some(seen) = self.seen.as_ref().filter(|_| !self.must_read) else { return Move::Read };
+        let due = match (&self.held, &seen.lease) {
+            (Some(_), Some(_)) if self.releasing => now,
+            (Some(held), Some(_)) => held.at + self.timings.retry,
+            // It was deleted under us. Others wait for it to expire, so we can put it back.
+            (Some(_), None) if self.deadline() > Some(now) => now,
+            _ => seen.expires,
+        };
+        let poll = seen.read_at + self.timings.retry;
+        if now >= due {
+            self.claim(now, wall)
+        } else if self.watching || self.held.is_some() {
+            Move::SleepUntil(due)
+        } else if now >= poll {
+            Move::Read
+        } else {
+            Move::SleepUntil(due.min(poll))
+        }
+    }
+
+    /// The next request towards giving the Lease up, or `None` once it is not ours. Work must have stopped.
+    pub fn resign(&mut self, wall: WallTime) -> Option<Move> {
+        if self.must_read {
+            return (self.held.is_some() || !self.sent.is_empty()).then_some(Move::Read);
+        }
+        let held = self.held.as_ref()?;
+        let duration = Some(Duration::from_secs(1));
+        let record = Record { holder: String::new(), duration, acquired: wall, renewed: wall, ..held.record };
+        let version = self.stored()?.version;
+        self.must_read = true;
+        self.releasing = true;
+        Some(Move::Write(record, Some(version)))
+    }
+
+    /// The API server's reply to a read or a write: the Lease as it is now, or that there is none.
+    pub fn saw(&mut self, lease: Option<Stored>, now: Instant) {
+        self.must_read = false;
+        self.not_before = None;
+        let unchanged = self.seen.as_ref().filter(|seen| record(&seen.lease) == record(&lease));
+        let expires = unchanged.map_or_else(|| now + self.remaining(lease.as_ref()), |seen| seen.expires);
+        match record(&lease) {
+            Some(record) => self.recognise(record),
+            None => drop(self.held.take_if(|held| held.at + self.timings.renew_deadline <= now)),
+        }
+        self.seen = Some(Sighting { lease, expires, read_at: now });
+    }
+
+    /// A watch event. It may be older than the last reply, so a deletion is only a reason to read.
+    pub fn heard(&mut self, lease: Option<Stored>, now: Instant) {
+        match (lease, self.stored().map(|stored| stored.version)) {
+            (Some(lease), Some(known)) if lease.version <= known => {}
+            (Some(lease), Some(_)) => {
+                let not_before = self.not_before;
+                self.saw(Some(lease), now);
+                self.not_before = not_before;
+            }
+            (None, None) => {}
+            (Some(_), None) | (None, Some(_)) => self.must_read = true,
+        }
+    }
+
+    /// Whether a watch reports changes. Without one, a standby polls.
+    pub fn set_watching(&mut self, watching: bool) {
+        self.watching = watching;
+    }
+
+    /// Someone else wrote first.
+    pub fn conflicted(&mut self) {
+        self.must_read = true;
+    }
+
+    /// A request failed or timed out. A write may have landed, or may still.
+    pub fn failed(&mut self, now: Instant) {
+        self.must_read = true;
+        self.not_before = Some(now + self.timings.retry.min(RETRY_AFTER_FAILURE));
+    }
+
+    fn stored(&self) -> Option<&Stored> {
+        self.seen.as_ref()?.lease.as_ref()
+    }
+
+    /// How long a Lease that has just changed to this stays closed to us.
+    fn remaining(&self, lease: Option<&Stored>) -> Duration {
+        let own = self.timings.written_lease();
+        match (lease, &self.seen) {
+            (Some(stored), _) if stored.record.holder.is_empty() => Duration::ZERO,
+            (Some(stored), _) => stored.record.duration.unwrap_or(own),
+            // We may have missed renewals, or a new holder, before the deletion.
+            (None, Some(_)) => self.stored().and_then(|last| last.record.duration).unwrap_or(own).max(own),
+            (None, None) => Duration::ZERO,
+        }
+    }
+
+    /// The Lease is ours only if this process sent its record. A host name proves nothing.
+    fn recognise(&mut self, record: &Record) {
+        if let Some(position) = self.sent.iter().position(|sent| sent.record == *record) {
+            self.held = self.sent.drain(..=position).next_back();
+            self.releasing = false;
+        }
+        self.held.take_if(|held| held.record != *record);
+    }
+
+    fn claim(&mut self, now: Instant, wall: WallTime) -> Move {
+        // Never the same twice, even if the wall clock stands still or steps back.
+        let latest = self.sent.back().or(self.held.as_ref()).map(|sent| sent.record.renewed);
+        let renewed = latest.map_or(wall, |latest| wall.max(WallTime(latest.0 + 1)));
+        let record = match &self.held {
+            Some(held) => Record { renewed, ..held.record.clone() },
+            None => Record {
+                holder: self.identity.clone(),
+                duration: Some(self.timings.written_lease()),
+                acquired: WallTime(wall.0 - i64::from(self.nonce)),
+                renewed,
+                transitions: self.stored().map_or(0, |stored| stored.record.transitions.saturating_add(1)),
+            },
+        };
+        let same_second = self.held.as_ref().filter(|held| held.record.renewed.second() == renewed.second());
+        let noticeable_at = same_second.map_or(now, |held| held.noticeable_at);
+        if self.sent.len() == MAX_UNCONFIRMED {
+            self.sent.pop_front();
+        }
+        self.sent.push_back(Sent { record: record.clone(), at: now, noticeable_at });
+        self.must_read = true;
+        Move::Write(record, self.stored().map(|stored| stored.version))
+    }
+}
+
+fn record(lease: &Option<Stored>) -> Option<&Record> {
+    lease.as_ref().map(|stored| &stored.record)
+}

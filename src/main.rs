@@ -1,0 +1,31 @@
+use csi_resizer::{
+    app,
+    cli::{self, Invocation},
+    telemetry::logs,
+};
+use std::{io::Write, process::ExitCode};
+
+fn main() -> std::io::Result<ExitCode> {
+    logs::exit_on_panic();
+    let invocation = cli::parse(std::env::args_os().skip(1).collect()).unwrap_or_else(|error| error.exit());
+    // One thread: the work is light, and a Term that ends stops all of it between two polls.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = runtime.block_on(run(invocation));
+    // A stuck name lookup or credential plugin must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(status)
+}
+
+async fn run(invocation: Invocation) -> ExitCode {
+    match invocation {
+        Invocation::Sidecar(options) => {
+            logs::init(options.flags.logging_format, options.flags.v);
+            let result = app::run(&options).await.inspect_err(|error| tracing::error!("{error}"));
+            result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+        }
+        Invocation::Version => {
+            let printed = writeln!(std::io::stdout(), "csi-resizer v{}", env!("CARGO_PKG_VERSION"));
+            printed.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+        }
+    }
+}

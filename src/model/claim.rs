@@ -1,0 +1,174 @@
+//! A PersistentVolumeClaim. Expansion and modification each own one half of its status.
+
+use super::{ClaimKey, Conditions, Quantity, Uid, Version};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Claim {
+    pub key: ClaimKey,
+    pub uid: Uid,
+    pub version: Version,
+    /// When anyone last wrote to it, in Unix seconds.
+    pub changed: Option<i64>,
+    pub bound: bool,
+    pub volume: String,
+    pub storage_class: Option<String>,
+    /// The driver that Kubernetes has asked to resize a migrated in-tree volume.
+    pub resizer: Option<String>,
+    pub request: Quantity,
+    /// The VolumeAttributesClass that the user wants.
+    pub class: Option<String>,
+    pub resize: ResizeStatus,
+    pub modify: ModifyStatus,
+    /// The type of every condition, ours or not, so that a patch keeps their order.
+    pub condition_order: Vec<String>,
+}
+
+impl Claim {
+    /// Whether it asks for nothing and bears no mark of unfinished work.
+    pub fn is_settled(&self) -> bool {
+        let sized = self.request <= self.resize.capacity && self.resize.state.is_none();
+        let classed = self.class == self.modify.current && self.modify.underway.is_none();
+        !self.bound || (sized && classed && self.resize.conditions.is_empty())
+    }
+
+    /// Whether any decision about `self` holds for `other` too.
+    pub fn differs_only_in_version(&self, other: &Self) -> bool {
+        *self == Self { version: self.version, changed: self.changed, ..other.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ResizeStatus {
+    pub capacity: Quantity,
+    pub allocated: Option<Quantity>,
+    pub state: Option<ResizeState>,
+    pub conditions: Conditions,
+    pub node_expansion_not_required: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ResizeState {
+    ControllerResizeInProgress,
+    ControllerResizeInfeasible,
+    NodeResizePending,
+    NodeResizeInProgress,
+    NodeResizeInfeasible,
+    Unknown(String),
+}
+
+impl ResizeState {
+    pub fn parse(name: &str) -> Self {
+        match name {
+            "ControllerResizeInProgress" => Self::ControllerResizeInProgress,
+            // Before Kubernetes 1.31 the infeasible states were called failed.
+            "ControllerResizeInfeasible" | "ControllerResizeFailed" => Self::ControllerResizeInfeasible,
+            "NodeResizePending" => Self::NodeResizePending,
+            "NodeResizeInProgress" => Self::NodeResizeInProgress,
+            "NodeResizeInfeasible" | "NodeResizeFailed" => Self::NodeResizeInfeasible,
+            other => Self::Unknown(other.into()),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::ControllerResizeInProgress => "ControllerResizeInProgress",
+            Self::ControllerResizeInfeasible => "ControllerResizeInfeasible",
+            Self::NodeResizePending => "NodeResizePending",
+            Self::NodeResizeInProgress => "NodeResizeInProgress",
+            Self::NodeResizeInfeasible => "NodeResizeInfeasible",
+            Self::Unknown(name) => name,
+        }
+    }
+
+    pub fn is_at_controller(&self) -> bool {
+        matches!(self, Self::ControllerResizeInProgress | Self::ControllerResizeInfeasible)
+    }
+
+    pub fn is_at_node(&self) -> bool {
+        matches!(self, Self::NodeResizePending | Self::NodeResizeInProgress | Self::NodeResizeInfeasible)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ModifyStatus {
+    pub current: Option<String>,
+    pub underway: Option<Modification>,
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Modification {
+    pub target: String,
+    pub state: ModifyState,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ModifyState {
+    Pending,
+    InProgress,
+    Infeasible,
+    Unknown(String),
+}
+
+impl ModifyState {
+    pub fn parse(name: &str) -> Self {
+        let known = [Self::Pending, Self::InProgress, Self::Infeasible];
+        known.into_iter().find(|state| state.as_str() == name).unwrap_or_else(|| Self::Unknown(name.into()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Pending => "Pending",
+            Self::InProgress => "InProgress",
+            Self::Infeasible => "Infeasible",
+            Self::Unknown(name) => name,
+        }
+    }
+}
+
+/// New values for either half of a claim's status, or for both in one write.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClaimEdit {
+    pub resize: Option<ResizeStatus>,
+    pub modify: Option<ModifyStatus>,
+}
+
+impl ClaimEdit {
+    pub fn and(self, other: Self) -> Self {
+        Self { resize: self.resize.or(other.resize), modify: self.modify.or(other.modify) }
+    }
+
+    pub fn changes(&self, claim: &Claim) -> bool {
+        self.resize.as_ref().is_some_and(|resize| *resize != claim.resize)
+            || self.modify.as_ref().is_some_and(|modify| *modify != claim.modify)
+    }
+
+    /// Whether the API server stored the edit. Older servers drop the allocation and the state together.
+    pub fn is_kept_in(&self, claim: &Claim) -> bool {
+        let (resize, modify) = (&claim.resize, &claim.modify);
+        let resized = |new: &ResizeStatus| {
+            (resize.allocated.is_none() || (new.allocated == resize.allocated && new.state == resize.state))
+                && new.capacity == resize.capacity
+                && (new.node_expansion_not_required || !resize.node_expansion_not_required)
+                && new.conditions.same_kinds(&resize.conditions)
+        };
+        let modified = |new: &ModifyStatus| {
+            new.current == modify.current
+                && new.underway == modify.underway
+                && new.conditions.same_kinds(&modify.conditions)
+        };
+        self.resize.as_ref().is_none_or(resized) && self.modify.as_ref().is_none_or(modified)
+    }
+}
+
+impl From<ResizeStatus> for ClaimEdit {
+    fn from(resize: ResizeStatus) -> Self {
+        Self { resize: Some(resize), modify: None }
+    }
+}
+
+impl From<ModifyStatus> for ClaimEdit {
+    fn from(modify: ModifyStatus) -> Self {
+        Self { resize: None, modify: Some(modify) }
+    }
+}

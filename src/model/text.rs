@@ -1,0 +1,55 @@
+//! Makes text from outside safe to show.
+
+/// The longest outside message that is kept, in bytes.
+pub const MAX_MESSAGE: usize = 1024;
+
+/// One line of bounded length that cannot steer a terminal.
+pub fn tidy(text: &str) -> String {
+    let end = text.floor_char_boundary(MAX_MESSAGE);
+    let mut line = printable(&text[..end]);
+    if end < text.len() {
+        line.push_str("... (truncated)");
+    }
+    line
+}
+
+/// Replaces control characters, and those that reorder text, with spaces.
+pub fn printable(text: &str) -> String {
+    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(steers, " ")
+}
+
+/// Hides each of `secrets` in `text`. A short one is hidden only as a whole word, so `ro` leaves `error` alone.
+pub fn redact<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
+    let in_word = |c: Option<char>| c.is_some_and(char::is_alphanumeric);
+    let mut hidden = vec![false; text.len()];
+    for secret in secrets.into_iter().map(str::trim).filter(|secret| !secret.is_empty()) {
+        for (start, _) in text.match_indices(secret) {
+            let end = start + secret.len();
+            if secret.len() >= 6 || !(in_word(text[..start].chars().next_back()) || in_word(text[end..].chars().next()))
+            {
+                hidden[start..end].fill(true);
+            }
+        }
+    }
+    let mut shown = String::new();
+    for (at, c) in text.char_indices() {
+        if !hidden[at] {
+            shown.push(c);
+        } else if at == 0 || !hidden[at - 1] {
+            shown.push_str("[redacted]");
+        }
+    }
+    shown
+}
+
+/// An error with each of its causes, once.
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    tidy(&line)
+}

@@ -1,0 +1,226 @@
+//! etcd and kube-apiserver on loopback, with RBAC on and the roles of `deploy/` applied.
+
+use crate::{
+    api::Api,
+    audit::{Audit, AuditLog},
+    binaries::{Binaries, Sources},
+    manifests,
+    process::{self, Process},
+};
+use anyhow::{Result, bail};
+use parking_lot::{Mutex, MutexGuard};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::json;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:kube-system:csi-resizer";
+const ACCOUNTS: usize = 4000;
+
+/// A login. The audit log tells logins apart by `id`, even those of one user.
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub id: String,
+    pub user: String,
+    pub token: String,
+}
+
+pub struct ControlPlane {
+    pub binaries: Binaries,
+    pub folder: PathBuf,
+    pub port: u16,
+    pub(crate) ca_der: Vec<u8>,
+    etcd_url: String,
+    secret: String,
+    next_account: AtomicUsize,
+    api_server: Mutex<Option<Process>>,
+    _etcd: Process,
+}
+
+impl ControlPlane {
+    /// The one that all tests of a process share. Each keeps to its own namespace and driver name.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: OnceLock<Result<Arc<ControlPlane>, String>> = OnceLock::new();
+        let start = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(Self::start(Audit::Bodies, &[]))
+        };
+        let shared = SHARED
+            .get_or_init(|| std::thread::spawn(start).join().expect("start").map_err(|error| format!("{error:#}")));
+        shared.clone().unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// `flags` are added to kube-apiserver's.
+    pub async fn start(audit: Audit, flags: &[&str]) -> Result<Arc<Self>> {
+        let (binaries, folder) = (Sources::from_env()?.control_plane()?, process::scratch("plane"));
+        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", process::free_port()));
+        let mut etcd = Command::new(&binaries.etcd);
+        etcd.current_dir(&folder).args(["--data-dir=etcd", "--unsafe-no-fsync", "--log-level=warn"]);
+        etcd.args([
+            "--quota-backend-bytes=8000000000",
+            "--listen-client-urls",
+            &etcd_url,
+            "--advertise-client-urls",
+            &etcd_url,
+        ]);
+        etcd.args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url]);
+        let etcd = Process::spawn(etcd.arg(format!("--initial-cluster=default={peer_url}")), &folder.join("etcd.log"))?;
+        let plane = Self {
+            ca_der: write_certificates(&folder)?,
+            secret: KeyPair::generate()?.public_key_raw()[1..13].iter().map(|byte| format!("{byte:02x}")).collect(),
+            port: process::free_port(),
+            next_account: AtomicUsize::new(0),
+            api_server: Mutex::new(None),
+            _etcd: etcd,
+            binaries,
+            folder,
+            etcd_url,
+        };
+        plane.write_files(audit)?;
+        plane.start_api_server(flags).await?;
+        let api = plane.admin();
+        for object in manifests::load("base/rbac.yaml") {
+            api.create(&object).await;
+        }
+        api.until_allowed(SERVICE_ACCOUNT, json!({"verb": "patch", "resource": "persistentvolumes"})).await;
+        let lease =
+            json!({"verb": "update", "group": "coordination.k8s.io", "resource": "leases", "namespace": "kube-system"});
+        api.until_allowed(SERVICE_ACCOUNT, lease).await;
+        Ok(Arc::new(plane))
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    /// Whether claims keep `allocatedResources` and the resize state, as they do by default from 1.32.
+    pub fn tracks_allocation(&self) -> bool {
+        self.binaries.minor >= 32
+    }
+
+    pub fn admin(&self) -> Api {
+        Api::new(self, &format!("{}-admin", self.secret))
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.folder.join("kubeconfig")
+    }
+
+    pub fn ca(&self) -> PathBuf {
+        self.folder.join("ca.crt")
+    }
+
+    /// A new login as the service account of `deploy/`.
+    pub fn service_account(&self) -> Account {
+        self.account("replica", self.next_account.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// A new user with no role.
+    pub fn stranger(&self) -> Account {
+        self.account("user", self.next_account.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn audit_log(&self) -> AuditLog {
+        AuditLog(self.folder.join("audit.log"))
+    }
+
+    pub fn kubectl(&self) -> Command {
+        let mut kubectl = Command::new(&self.binaries.kubectl);
+        kubectl.env("KUBECONFIG", self.admin_kubeconfig()).env("KUBECACHEDIR", self.folder.join("kubectl"));
+        kubectl
+    }
+
+    pub fn write_kubeconfig(&self, path: &Path, server: &str, token: &str, namespace: &str) {
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "testbed",
+            "clusters": [{"name": "testbed", "cluster": {"server": server, "certificate-authority": self.ca()}}],
+            "users": [{"name": "testbed", "user": {"token": token}}],
+            "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": "testbed", "namespace": namespace}}],
+        });
+        fs::write(path, config.to_string()).expect("a kubeconfig");
+    }
+
+    pub fn api_server(&self) -> MutexGuard<'_, Option<Process>> {
+        self.api_server.lock()
+    }
+
+    pub fn stop_api_server(&self) {
+        *self.api_server() = None;
+    }
+
+    pub async fn start_api_server(&self, flags: &[&str]) -> Result<()> {
+        let mut command = Command::new(&self.binaries.api_server);
+        command.current_dir(&self.folder).args(API_SERVER_FLAGS.split_whitespace());
+        command.arg(format!("--etcd-servers={}", self.etcd_url)).arg(format!("--secure-port={}", self.port));
+        if (31..34).contains(&self.binaries.minor) {
+            command
+                .args(["--feature-gates=VolumeAttributesClass=true", "--runtime-config=storage.k8s.io/v1beta1=true"]);
+        }
+        let mut server = Process::spawn(command.args(flags), &self.folder.join("kube-apiserver.log"))?;
+        let (api, started) = (self.admin(), Instant::now());
+        while api.request("GET", "/readyz", None).await.is_err() {
+            if server.status().is_some() || started.elapsed() > Duration::from_secs(180) {
+                bail!("kube-apiserver did not start:\n{}", server.log_tail(15));
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        *self.api_server() = Some(server);
+        Ok(())
+    }
+
+    /// Makes etcd forget all history before `revision`.
+    pub async fn compact(&self, revision: &str) -> Result<String> {
+        let body = json!({"revision": revision, "physical": true});
+        Ok(crate::api::plain_http("POST", &format!("{}/v3/kv/compaction", self.etcd_url), body.to_string()).await?.1)
+    }
+
+    fn account(&self, kind: &str, number: usize) -> Account {
+        assert!(number < ACCOUNTS, "the testbed has run out of logins");
+        let id = format!("{kind}-{number}");
+        let user = if kind == "replica" { SERVICE_ACCOUNT.into() } else { id.clone() };
+        Account { token: format!("{}-{id}", self.secret), user, id }
+    }
+
+    fn write_files(&self, audit: Audit) -> Result<()> {
+        fs::write(self.folder.join("audit.json"), audit.policy().to_string())?;
+
+        let accounts = (0..ACCOUNTS).flat_map(|number| ["replica", "user"].map(|kind| self.account(kind, number)));
+        let lines: String =
+            accounts.map(|Account { id, user, token }| format!("{token},{user},{id},resizers\n")).collect();
+        let admin = format!("{}-admin", self.secret);
+        fs::write(self.folder.join("tokens.csv"), format!("{admin},admin,admin,system:masters\n{lines}"))?;
+        self.write_kubeconfig(&self.admin_kubeconfig(), &self.url(), &admin, "default");
+        Ok(())
+    }
+}
+
+/// Returns the authority's certificate.
+fn write_certificates(folder: &Path) -> Result<Vec<u8>> {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, "testbed authority");
+    let (authority, key) = (CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?, KeyPair::generate()?);
+    let certificate = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?.signed_by(&key, &authority)?;
+    fs::write(folder.join("ca.crt"), authority.pem())?;
+    fs::write(folder.join("tls.crt"), certificate.pem())?;
+    fs::write(folder.join("tls.key"), key.serialize_pem())?;
+    Ok(authority.der().to_vec())
+}
+
+/// The two admission plugins wait for controllers that do not run here.
+const API_SERVER_FLAGS: &str = "
+    --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
+    --service-cluster-ip-range=10.0.0.0/24 --tls-cert-file=tls.crt --tls-private-key-file=tls.key
+    --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
+    --service-account-key-file=tls.crt --service-account-signing-key-file=tls.key
+    --service-account-issuer=https://kubernetes.default.svc
+    --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection
+    --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=100000";

@@ -1,0 +1,21 @@
+//! A real Kubernetes control plane on loopback, with a scriptable CSI driver beside it.
+//!
+//! This is test equipment: once the control plane is up, anything unexpected panics with what was seen.
+
+pub mod api;
+pub mod audit;
+pub mod binaries;
+pub mod control_plane;
+pub mod driver;
+pub mod kubelet;
+pub mod manifests;
+pub mod objects;
+pub mod plugin;
+pub mod process;
+pub mod pvc;
+pub mod relay;
+pub mod replica;
+pub mod scene;
+pub mod wait;
+
+pub const GIB: i64 = 1 << 30;

@@ -1,0 +1,166 @@
+//! Stands between one replica and the real API server, to lose, delay or refuse what passes.
+
+use crate::api::Api;
+use bytes::Bytes;
+use futures::StreamExt;
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use std::{error::Error, sync::Arc};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+#[derive(Clone, Debug)]
+pub struct Passing {
+    pub method: String,
+    pub uri: String,
+}
+
+impl Passing {
+    pub fn is_storage_write(&self) -> bool {
+        self.method == "PATCH" && self.uri.contains("/persistentvolume")
+    }
+
+    pub fn is_watch_of(&self, resource: &str) -> bool {
+        self.uri.contains(&format!("/{resource}?")) && self.uri.contains("watch=true")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// Answers with this status, and passes nothing on.
+    Refuse(u16),
+    /// Passes the request on, then answers with this status.
+    LoseReply(u16),
+    /// Passes the request on, cancels the token, and never answers.
+    SwallowReply(CancellationToken),
+    /// Passes the request on only once the token is cancelled.
+    Delay(CancellationToken),
+    /// Holds back the reply's body, which is a watch's events, until the token is cancelled.
+    DelayBody(CancellationToken),
+}
+
+type Rule = Box<dyn FnMut(&Passing) -> Option<Fault> + Send>;
+
+#[derive(Default)]
+struct State {
+    rule: Option<Rule>,
+    seen: Vec<Passing>,
+    partitioned: bool,
+    /// Each applies to the connections that are open now, and is then replaced.
+    close: CancellationToken,
+    silence: CancellationToken,
+}
+
+pub struct Relay {
+    pub url: String,
+    state: Arc<Mutex<State>>,
+    _running: DropGuard,
+}
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+impl Relay {
+    /// `api` holds the replica's login, since clients send none over plain HTTP.
+    pub async fn start(api: Api) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a port on loopback");
+        let (state, running) = (Arc::<Mutex<State>>::default(), CancellationToken::new());
+        let url = format!("http://{}", listener.local_addr().expect("an address"));
+        let relay = Self { url, state: state.clone(), _running: running.clone().drop_guard() };
+        tokio::spawn(async move {
+            while let Some(Ok((stream, _))) = running.run_until_cancelled(listener.accept()).await {
+                if !state.lock().partitioned {
+                    tokio::spawn(running.clone().run_until_cancelled_owned(serve(stream, api.clone(), state.clone())));
+                }
+            }
+        });
+        relay
+    }
+
+    pub fn set_rule(&self, rule: impl FnMut(&Passing) -> Option<Fault> + Send + 'static) {
+        self.state.lock().rule = Some(Box::new(rule));
+    }
+
+    /// Closes every connection, and each new one.
+    pub fn partition(&self) {
+        self.state.lock().partitioned = true;
+        self.close_connections();
+    }
+
+    pub fn close_connections(&self) {
+        std::mem::take(&mut self.state.lock().close).cancel();
+    }
+
+    /// The open connections stay open and carry nothing more. New ones work.
+    pub fn silence(&self) {
+        std::mem::take(&mut self.state.lock().silence).cancel();
+    }
+
+    pub fn heal(&self) {
+        let mut state = self.state.lock();
+        (state.partitioned, state.rule) = (false, None);
+    }
+
+    pub fn seen(&self) -> Vec<Passing> {
+        self.state.lock().seen.clone()
+    }
+}
+
+async fn serve(stream: TcpStream, api: Api, state: Arc<Mutex<State>>) {
+    stream.set_nodelay(true).ok();
+    let (close, silence) = {
+        let state = state.lock();
+        (state.close.clone(), state.silence.clone())
+    };
+    let service = service_fn(move |request| forward(request, api.clone(), state.clone()));
+    let mut connection = std::pin::pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        biased;
+        () = close.cancelled() => {}
+        () = silence.cancelled() => close.cancelled().await,
+        _ = &mut connection => {}
+    }
+}
+
+async fn forward(
+    request: Request<Incoming>,
+    api: Api,
+    state: Arc<Mutex<State>>,
+) -> Result<Response<UnsyncBoxBody<Bytes, Failure>>, Failure> {
+    let passing = Passing { method: request.method().to_string(), uri: request.uri().to_string() };
+    let fault = {
+        let mut state = state.lock();
+        state.seen.push(passing.clone());
+        state.rule.as_mut().and_then(|rule| rule(&passing))
+    };
+    let (mut head, body) = request.into_parts();
+    head.headers.remove("host");
+    let request = Request::from_parts(head, body.collect().await?.to_bytes().into());
+    match &fault {
+        Some(Fault::Refuse(code)) => return status(*code),
+        Some(Fault::Delay(until)) => until.cancelled().await,
+        _ => {}
+    }
+    let response = api.client.send(request).await?;
+    match fault {
+        Some(Fault::LoseReply(code)) => status(code),
+        Some(Fault::SwallowReply(landed)) => {
+            landed.cancel();
+            std::future::pending().await
+        }
+        Some(Fault::DelayBody(until)) => Ok(response.map(|body| {
+            let frames = http_body_util::BodyStream::new(body.map_err(Failure::from));
+            let delayed = futures::stream::once(until.cancelled_owned()).filter_map(async |()| None).chain(frames);
+            StreamBody::new(delayed).boxed_unsync()
+        })),
+        _ => Ok(response.map(|body| body.map_err(Failure::from).boxed_unsync())),
+    }
+}
+
+fn status(code: u16) -> Result<Response<UnsyncBoxBody<Bytes, Failure>>, Failure> {
+    let body = serde_json::json!({"kind": "Status", "status": "Failure", "code": code, "message": "injected fault"});
+    let body = Full::from(body.to_string()).map_err(Failure::from).boxed_unsync();
+    Ok(Response::builder().status(StatusCode::from_u16(code)?).header("content-type", "application/json").body(body)?)
+}

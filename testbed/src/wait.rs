@@ -1,0 +1,22 @@
+//! Waits for conditions, never for a guessed time.
+
+use std::time::{Duration, Instant};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` succeeds. Its error is what was seen, for the message if it never does.
+pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T, String>) -> T {
+    let started = Instant::now();
+    loop {
+        match probe().await {
+            Ok(value) => return value,
+            Err(seen) => assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}; last saw: {seen}"),
+        }
+        tokio::time::sleep((started.elapsed() / 20).clamp(Duration::from_millis(5), Duration::from_millis(100))).await;
+    }
+}
+
+pub async fn until_true(what: &str, mut holds: impl FnMut() -> bool) {
+    until(what, async || holds().then_some(()).ok_or_else(|| "that it was not so".into())).await;
+}

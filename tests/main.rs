@@ -1,0 +1,3 @@
+//! One test binary, because each costs a link and a control plane.
+
+mod e2e;
