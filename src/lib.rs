@@ -7,5 +7,6 @@ pub mod controller;
 pub mod csi;
 pub mod decide;
 pub mod election;
+pub mod inspect;
 pub mod model;
 pub mod telemetry;

@@ -1,13 +1,14 @@
 use csi_resizer::{
     app,
     cli::{self, Invocation},
+    inspect,
     telemetry::logs,
 };
 use std::{io::Write, process::ExitCode};
 
 fn main() -> std::io::Result<ExitCode> {
     logs::exit_on_panic();
-    let invocation = cli::parse(std::env::args_os().skip(1).collect()).unwrap_or_else(|error| error.exit());
+    let invocation = cli::from_env().unwrap_or_else(|error| error.exit());
     // One thread: the work is light, and a Term that ends stops all of it between two polls.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(run(invocation));
@@ -23,6 +24,8 @@ async fn run(invocation: Invocation) -> ExitCode {
             let result = app::run(&options).await.inspect_err(|error| tracing::error!("{error}"));
             result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }
+        Invocation::Doctor(options) => inspect::doctor(&options).await,
+        Invocation::Query(query) => inspect::answer(query).await,
         Invocation::Version => {
             let printed = writeln!(std::io::stdout(), "csi-resizer v{}", env!("CARGO_PKG_VERSION"));
             printed.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

@@ -1,3 +1,5 @@
 //! One test binary, because each costs a link and a control plane.
 
 mod e2e;
+mod simulation;
+mod unit;

@@ -63,6 +63,10 @@ impl Options {
         let unknown = self.gates().filter(|(name, _)| ![RECOVER, ANNOTATE, CLASSES, RELEASE].contains(&name.as_str()));
         let mut warnings: Vec<_> =
             unknown.map(|(name, _)| format!("Ignoring the unknown feature gate {name}")).collect();
+        if self.timings().is_some_and(|it| it.lease < it.renew_deadline + it.retry) {
+            let risk = "an upstream replica that shares the Lease can keep acting after it has expired";
+            warnings.push(format!("The lease duration is below the renew deadline plus the retry period, so {risk}"));
+        }
         if !self.ignored.is_empty() {
             let hint = "A boolean takes its value after =, not as the next word";
             warnings.push(format!("Ignoring {:?}: flags end at the first word that is not one. {hint}", self.ignored));

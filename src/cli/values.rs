@@ -50,9 +50,14 @@ pub fn path(text: &str) -> Parsed<Blankable<PathBuf>> {
     Blankable::parse(text, || Ok(text.into()))
 }
 
+pub fn name(text: &str) -> Parsed<String> {
+    let in_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    let valid = text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(in_name);
+    valid.then(|| text.into()).ok_or("expected a Kubernetes name, of lower-case letters, digits, - and .".into())
+}
+
 pub fn namespace(text: &str) -> Parsed<Blankable<String>> {
-    let valid = text.len() <= 63 && text.bytes().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-');
-    Blankable::parse(text, || valid.then(|| text.into()).ok_or("expected the name of a namespace".into()))
+    Blankable::parse(text, || name(text))
 }
 
 pub fn server(text: &str) -> Parsed<Blankable<http::Uri>> {

@@ -23,7 +23,7 @@ use tokio::sync::Notify;
 use tracing::warn;
 
 /// Events that may wait for the rate limit. Past this, new ones are dropped, counted and logged.
-pub const MAX_QUEUED: usize = 10_000;
+pub const MAX_QUEUED_EVENTS: usize = 10_000;
 /// Events remembered so that a repeat raises a count. Twice as many are kept at most.
 const MAX_REMEMBERED: usize = 2_048;
 
@@ -89,10 +89,12 @@ impl Events {
 
     pub fn publish(&self, component: &Arc<str>, subject: Subject, notice: Notice) {
         let mut queue = self.queue.lock();
-        if queue.waiting.len() >= MAX_QUEUED {
+        if queue.waiting.len() >= MAX_QUEUED_EVENTS {
             self.metrics.events_dropped("queue_full", 1);
             if !std::mem::replace(&mut queue.overflowing, true) {
-                warn!("Dropping events: {MAX_QUEUED} are waiting for the API server; consider raising --kube-api-qps");
+                warn!(
+                    "Dropping events: {MAX_QUEUED_EVENTS} are waiting for the API server; consider raising --kube-api-qps"
+                );
             }
             return;
         }

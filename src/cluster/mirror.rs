@@ -85,7 +85,7 @@ impl Feed {
             }
             apply(&mut self.cache.lock(), change);
         };
-        watch::follow(&self.client, &self.health, concern, apply).await
+        watch::follow(&self.client, &self.health, concern, None, apply).await
     }
 
     async fn poll_node(&self, name: &str, period: Duration) -> Infallible {

@@ -21,7 +21,7 @@ mod writer;
 pub use cache::{Cache, SharedCache, Wake};
 pub use client::Client;
 pub use error::ApiError;
-pub use events::{Events, Subject};
+pub use events::{Events, MAX_QUEUED_EVENTS, Subject};
 pub use mirror::{Mirror, Scope};
 pub use permissions::{Need, Permission};
 pub use throttle::Rate;

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-const MAX_AGE: Duration = Duration::from_secs(60);
+const MAX_AGE: Duration = Duration::from_secs(10);
 
 pub struct TokenFile {
     path: PathBuf,

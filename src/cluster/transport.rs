@@ -56,11 +56,9 @@ fn describe(error: &kube::Error) -> String {
     let own: &(dyn Error + 'static) = error;
     let auth = std::iter::successors(Some(own), |error| (*error).source()).find_map(|error| error.downcast_ref());
     match auth {
-        Some(AuthError::AuthExecRun { cmd, out }) => text::tidy(&format!(
-            "the credential plugin {cmd} failed ({}): {}",
-            out.status,
-            String::from_utf8_lossy(&out.stderr)
-        )),
+        Some(AuthError::AuthExecRun { cmd, out }) => {
+            text::tidy(&format!("the credential plugin {cmd} failed ({})", out.status))
+        }
         Some(AuthError::AuthExecParse(_)) => "the credential plugin did not print an ExecCredential".into(),
         _ => text::causes(error),
     }

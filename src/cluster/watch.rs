@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     decide::Backoff,
+    model::ClaimKey,
     telemetry::{Concern, Health},
 };
 use bytes::Bytes;
@@ -26,14 +27,15 @@ pub enum Change<T> {
     Gone(Name),
 }
 
-/// Reports every change to a resource, for good.
+/// Reports every change to a resource, or to `only` one object of it, for good.
 pub async fn follow<T: Object>(
     client: &Client,
     health: &Health,
     concern: Concern,
+    only: Option<&ClaimKey>,
     mut apply: impl FnMut(Change<T>),
 ) -> Infallible {
-    let path = format!("/api/v1/{}", T::RESOURCE);
+    let path = collection::<T>(only.map(ClaimKey::namespace), only.map(ClaimKey::name));
     let (mut version, mut failures, mut first) = (None, 0_u32, true);
     loop {
         let started = Instant::now();
@@ -75,13 +77,20 @@ pub async fn list<T: Object>(
     namespace: Option<&str>,
     mut each: impl FnMut(T),
 ) -> Result<(), ApiError> {
-    let path = namespace.map_or_else(|| format!("/api/v1/{}", T::RESOURCE), |it| namespaced(it, T::RESOURCE));
+    let path = collection::<T>(namespace, None);
     let mut put = |change| {
         if let Change::Put(_, object) = change {
             each(object);
         }
     };
     pages(client, &path, false, |raw| report(raw, &mut put)).await.map(drop)
+}
+
+/// A path that is ready for more of a query.
+fn collection<T: Object>(namespace: Option<&str>, name: Option<&str>) -> String {
+    let path = namespace.map_or_else(|| format!("/api/v1/{}", T::RESOURCE), |it| namespaced(it, T::RESOURCE));
+    let selector = name.map(|name| format!("fieldSelector=metadata.name%3D{}&", escape(name)));
+    format!("{path}?{}", selector.unwrap_or_default())
 }
 
 /// With `any_version` the server answers from its cache, unpaged. A later list must not go back in time that way.
@@ -94,8 +103,7 @@ async fn pages(
     let mut from = if any_version { "&resourceVersion=0".to_owned() } else { String::new() };
     loop {
         client.throttle().take().await;
-        let chunks =
-            client.open(Call::get(format!("{path}?limit={PAGE_SIZE}{from}")), || Ok::<_, ApiError>(())).await?;
+        let chunks = client.open(Call::get(format!("{path}limit={PAGE_SIZE}{from}")), || Ok::<_, ApiError>(())).await?;
         let page = Reader::new(chunks).list(&mut each).await?;
         if page.continue_token.is_empty() {
             return Ok(page.version);
@@ -112,7 +120,7 @@ async fn watch<T: Object>(
     opened: impl FnOnce(),
 ) -> Result<(), ApiError> {
     let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
-    let call = Call::get(format!("{path}?{query}&resourceVersion={}", escape(version)));
+    let call = Call::get(format!("{path}{query}&resourceVersion={}", escape(version)));
     let mut events = Reader::new(client.open(call, || Ok::<_, ApiError>(())).await?);
     opened();
     while let Some((kind, raw)) = events.event().await? {

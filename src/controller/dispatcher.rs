@@ -84,6 +84,7 @@ impl<'a> Dispatcher<'a> {
         while !(self.stopping && self.tasks.is_empty() && !self.cases.values().any(|it| it.progress.is_unfinished())) {
             tokio::select! {
                 time = &mut stop, if !self.stopping => {
+                    debug!(tasks = self.tasks.len(), "Finishing work in flight, and starting no more");
                     self.stopping = true;
                     grace.set(sleep(time));
                 }
@@ -145,7 +146,7 @@ impl<'a> Dispatcher<'a> {
         match &outcome {
             Outcome::Answered(answer) if answer.failure_class().is_some() => self.queue.retried(),
             Outcome::Delayed | Outcome::Refused(_) => self.queue.retried(),
-            Outcome::Answered(_) | Outcome::Done | Outcome::Conflict => {}
+            Outcome::Answered(_) | Outcome::Done | Outcome::Conflict(_) => {}
         }
         let cache = self.controller.cache.lock();
         case.progress.finished(&cache.view(&self.controller.settings.rules, &case.claim, &case.volume), outcome);

@@ -69,7 +69,7 @@ impl<'a> Job<'a> {
         let outcome = match &error {
             WriteError::Api(error) if error.is_conflict() || error.is_not_found() => {
                 self.controller.metrics.conflict(&self.volume.driver);
-                Outcome::Conflict
+                Outcome::Conflict(format!("{doing} claim {key}: {error}"))
             }
             // Whatever a webhook fails with arrives as a 500, and can last for good, so the claim should know.
             WriteError::Api(error) if error.is_transient() && !error.to_string().contains("webhook") => {

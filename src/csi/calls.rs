@@ -104,6 +104,9 @@ fn disk(volume: &Volume) -> Result<&Disk, Failure> {
 /// Some drivers quote the request in their errors, and those go into events and logs.
 fn hidden(disk: &Disk, secrets: &Secrets) -> Vec<String> {
     let mut hidden: Vec<_> = secrets.0.values().cloned().collect();
+    // Quoting escapes these characters, so a key or a JSON credential comes back only in the pieces between them.
+    let pieces = secrets.0.values().flat_map(|value| value.split(|c: char| c.is_control() || c == '"' || c == '\\'));
+    hidden.extend(pieces.filter(|piece| piece.len() >= 6).map(String::from));
     if let Access::Mount { options, .. } = &disk.access {
         for option in options.0.iter().flat_map(|options| options.split(',')) {
             hidden.push(option.into());

@@ -26,9 +26,9 @@ pub fn next(view: &View, memory: &Memory) -> Step {
         return step;
     }
     if claim.request <= claim.resize.capacity {
-        return Step::Done;
+        return clear_leftover_marks(view);
     }
-    match target::choose(claim, volume, rules.expansion, memory.certain) {
+    match target::choose(claim, volume, rules.expansion, memory) {
         Target::Size(target) => pursue(view, memory, target),
         Target::WaitForNode => Step::Wait(Wait::Node),
         Target::UnknownState(state) => unsupported(view, &format!("the claim is in the unknown state {state:?}")),
@@ -42,8 +42,8 @@ pub fn failure_message(view: &View, cause: &impl std::fmt::Display) -> String {
 
 /// Whether the claim carries the allocation and the state, and not only conditions.
 /// One that has an allocation must keep getting both, or kubelet refuses it.
-pub fn is_tracked(view: &View, memory: &Memory) -> bool {
-    view.claim.resize.allocated.is_some() || (view.rules.recover && !memory.untracked)
+fn is_tracked(view: &View, memory: &Memory) -> bool {
+    !memory.untracked && (view.rules.recover || view.claim.resize.allocated.is_some())
 }
 
 fn unsupported(view: &View, cause: &str) -> Step {
@@ -66,6 +66,16 @@ fn drop_spent_annotation(View { claim, volume, .. }: &View) -> Option<Step> {
     // Capacity only grows, so a stale claim cannot overstate it. It can hide a newer resize.
     let step = Step::WriteVolume { edit: VolumeEdit::DropPreResize, needs_live: !reached_volume };
     (volume.pre_resize && (reached_volume || reached_allocation)).then_some(step)
+}
+
+/// An older kubelet can finish while no leader remembers the call, and then our marks would stay for good.
+fn clear_leftover_marks(View { claim, volume, .. }: &View) -> Step {
+    let mut status = claim.resize.clone();
+    if status.state.take().is_some_and(|state| state.is_at_controller()) && target::state(claim, volume).is_none() {
+        status.conditions.clear();
+        return Step::Record { edit: status.into(), notice: None };
+    }
+    Step::Done
 }
 
 fn pursue(view: &View, memory: &Memory, target: Quantity) -> Step {
@@ -102,16 +112,18 @@ fn mark(view: &View, memory: &Memory, target: Quantity, goal: Goal) -> ResizeSta
         None => !status.conditions.has(FileSystemResizePending) && memory.hold.is_none_or(|hold| hold.is_for(goal)),
     };
     if !is_retry {
+        // Going straight on from a failure is no transition for `Resizing`.
         status.conditions.0.retain(|condition| condition.kind == Resizing && memory.hold.is_some());
     }
     if !status.conditions.has(Resizing) {
         status.conditions.set(Resizing, "", "");
     }
     status.node_expansion_not_required = false;
-    if is_tracked(view, memory) {
-        if !(is_retry && status.state.as_ref().is_some_and(ResizeState::is_at_controller)) {
-            status.state = Some(ResizeState::ControllerResizeInProgress);
-        }
+    let tracked = is_tracked(view, memory);
+    if tracked && !(is_retry && status.state.as_ref().is_some_and(ResizeState::is_at_controller)) {
+        status.state = Some(ResizeState::ControllerResizeInProgress);
+    }
+    if tracked || status.allocated.is_some() {
         status.allocated = Some(target);
     }
     status
@@ -132,10 +144,9 @@ fn wait_before_call(view: &View, memory: &Memory, goal: Goal) -> Option<Step> {
 
 /// Whether the claim still shows the attempt that asked for `target`.
 fn awaits_answer(status: &ResizeStatus, target: Quantity) -> bool {
-    match status.allocated {
-        Some(allocated) => allocated == target && status.state.as_ref().is_some_and(ResizeState::is_at_controller),
-        None => !status.conditions.has(FileSystemResizePending),
-    }
+    let by_conditions = status.conditions.has(Resizing) && !status.conditions.has(FileSystemResizePending);
+    status.allocated.is_none_or(|allocated| allocated == target)
+        && status.state.as_ref().map_or(by_conditions, ResizeState::is_at_controller)
 }
 
 fn record_growth(view: &View, memory: &Memory, target: Quantity, grown: Grown) -> Step {

@@ -91,8 +91,8 @@ impl Lane {
         self.pause = None;
         match step {
             Step::Begin { edit, new_target } => {
-                let sent = edit.resize.and_then(|status| status.allocated);
-                self.memory.untracked |= sent.is_some() && claim.resize.allocated.is_none();
+                let sent = edit.resize.and_then(|status| status.state);
+                self.memory.untracked |= sent.is_some() && claim.resize.state.is_none();
                 self.memory.certain |= new_target;
                 self.memory.hold = None;
                 self.memory.sought = None;

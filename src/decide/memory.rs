@@ -17,7 +17,7 @@ pub struct Memory {
     pub certain: bool,
     /// The last answer said that the volume is in use.
     pub in_use: bool,
-    /// The API server drops `allocatedResources` and the state.
+    /// The API server drops the state, and `allocatedResources` too unless the claim has it already.
     pub untracked: bool,
     /// The class that a live read has already failed to find.
     pub sought: Option<String>,

@@ -2,7 +2,7 @@
 //! and their calls run side by side.
 
 use super::{Answer, Call, Demand, Expansion, Grown, Memory, Operation, Step, View, Wait, lane::Lane};
-use crate::model::{ClaimEdit, Notice, VolumeEdit};
+use crate::model::{ClaimEdit, Notice, Version, VolumeEdit};
 use std::time::Instant;
 
 /// I/O for the shell to perform.
@@ -20,7 +20,8 @@ pub enum Task {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Done,
-    Conflict,
+    /// The object has changed or gone, says the API server.
+    Conflict(String),
     /// The API server is away or busy. A write may have landed all the same.
     Delayed,
     Refused(String),
@@ -50,6 +51,8 @@ enum Freshness {
 struct Request {
     task: Task,
     steps: [Option<Step>; 2],
+    /// The versions of the claim and the volume that it was decided on.
+    basis: [Version; 2],
 }
 
 #[derive(Debug)]
@@ -59,13 +62,15 @@ pub struct Progress {
     request: Option<Request>,
     /// A joint write was refused, so the lanes write apart to learn which of them was at fault.
     apart: bool,
+    /// The basis of the last write that met a conflict.
+    conflicted: Option<[Version; 2]>,
     notices: Vec<Notice>,
 }
 
 impl Default for Progress {
     fn default() -> Self {
         let lanes = Operation::BOTH.map(Lane::new);
-        Self { lanes, freshness: Freshness::Cached, request: None, apart: false, notices: Vec::new() }
+        Self { lanes, freshness: Freshness::Cached, request: None, apart: false, conflicted: None, notices: Vec::new() }
     }
 }
 
@@ -112,7 +117,12 @@ impl Progress {
             self.notices.extend(self.lanes[answer.operation() as usize].answered(view, answer));
             return;
         }
-        let Some(Request { task, steps }) = self.request.take() else { return };
+        let Some(Request { task, steps, basis }) = self.request.take() else { return };
+        let outcome = match outcome {
+            // Reading again showed no change, so this is a refusal in disguise, and repeating it would spin.
+            Outcome::Conflict(cause) if self.conflicted.replace(basis) == Some(basis) => Outcome::Refused(cause),
+            other => other,
+        };
         self.freshness = match (&outcome, &task) {
             (Outcome::Done, Task::Read | Task::WriteClaim(_)) => Freshness::Live,
             (Outcome::Done, _) => self.freshness,
@@ -172,7 +182,7 @@ impl Progress {
             (Step::WriteVolume { edit, .. }, _) => Task::WriteVolume(edit.clone()),
             _ => Task::WriteClaim(chosen.by_ref().filter_map(claim_edit).fold(ClaimEdit::default(), ClaimEdit::and)),
         };
-        self.request = Some(Request { task: task.clone(), steps });
+        self.request = Some(Request { task: task.clone(), steps, basis: [view.claim.version, view.volume.version] });
         Some(task)
     }
 

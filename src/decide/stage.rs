@@ -77,8 +77,8 @@ impl Standing {
             // Only a final answer leaves this condition on an expansion.
             certain: error.is_some() && operation == Operation::Expand,
             in_use: error.is_some_and(|error| error.reason == Code::FailedPrecondition.to_string()),
-            // An API server that kept the allocation would have stored it with this condition.
-            untracked: claim.resize.conditions.has(Resizing),
+            // An API server that kept the state would have stored it with this condition.
+            untracked: claim.resize.conditions.has(Resizing) && claim.resize.state.is_none(),
             ..Memory::default()
         };
         let at = |stage, condition: Option<&Condition>| Self {

@@ -1,6 +1,6 @@
 //! The state table: which size to ask the driver for.
 
-use super::Expansion;
+use super::{Expansion, Memory};
 use crate::model::{Claim, ConditionKind, Quantity, ResizeState, Volume};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,8 +21,8 @@ pub fn state<'a>(claim: &'a Claim, volume: &Volume) -> Option<&'a ResizeState> {
     (!leftover).then_some(state)
 }
 
-/// For a claim whose request exceeds its capacity. `certain` means that no earlier call can still be running.
-pub fn choose(claim: &Claim, volume: &Volume, expansion: Expansion, certain: bool) -> Target {
+/// For a claim whose request exceeds its capacity.
+pub fn choose(claim: &Claim, volume: &Volume, expansion: Expansion, memory: &Memory) -> Target {
     use ResizeState::*;
     let request = claim.request;
     let allocated = claim.resize.allocated.unwrap_or(request);
@@ -34,11 +34,11 @@ pub fn choose(claim: &Claim, volume: &Volume, expansion: Expansion, certain: boo
 
     Target::Size(match state(claim, volume) {
         None if !meets_request => request,
-        // With no allocation to go by, the condition alone says whose turn it is.
-        None if awaits_node && claim.resize.allocated.is_none() => return Target::WaitForNode,
+        // Where no state is kept, the condition alone says whose turn it is.
+        None if awaits_node && (claim.resize.allocated.is_none() || memory.untracked) => return Target::WaitForNode,
         None => allocated.max(request),
 
-        Some(ControllerResizeInProgress) if certain => after_final_answer,
+        Some(ControllerResizeInProgress) if memory.certain => after_final_answer,
         // The driver may yet reach the allocation, and quota must keep counting it.
         Some(ControllerResizeInProgress) => allocated,
         Some(ControllerResizeInfeasible) => after_final_answer,

@@ -13,7 +13,7 @@ use std::{
     convert::Infallible,
     time::{Duration, Instant},
 };
-use tokio::time::{sleep_until, timeout};
+use tokio::time::{timeout, timeout_at};
 use tracing::{debug, info, warn};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,6 +26,8 @@ pub struct Campaign {
     client: Client,
     telemetry: Telemetry,
     warned_of_watch: bool,
+    /// Of the last request, whether or not it was answered.
+    latency: Duration,
 }
 
 enum Heard {
@@ -49,6 +51,7 @@ impl Campaign {
             client: client.clone(),
             telemetry: telemetry.clone(),
             warned_of_watch: false,
+            latency: Duration::ZERO,
         }
     }
 
@@ -57,7 +60,7 @@ impl Campaign {
         info!(lease = %self.leases.name, identity = LeaseName::identity(), "Campaigning for the Lease");
         let mut office = Office::default();
         let pulse = self.telemetry.health.election_pulse();
-        let (mut watch, mut watch_failures) = (self.watch(Duration::ZERO), 0);
+        let (mut watch, mut watch_failures) = (None, 0);
         let mut holder = None;
         self.candidate.set_watching(false);
         loop {
@@ -71,12 +74,11 @@ impl Campaign {
             match self.candidate.next(Instant::now(), wall_time()) {
                 Move::SleepUntil(due) => {
                     pulse.expect_by(due);
-                    tokio::select! {
-                        biased;
-                        () = sleep_until(due.into()) => {}
-                        Some(heard) = watch.next() => if let Some(delay) = self.hear(heard, &mut watch_failures) {
-                            watch = self.watch(delay);
-                        }
+                    let events = watch.get_or_insert_with(|| self.watch(Duration::ZERO, false));
+                    if let Ok(Some(heard)) = timeout_at(due.into(), events.next()).await
+                        && let Some(next) = self.hear(heard, &mut watch_failures)
+                    {
+                        watch = Some(next);
                     }
                 }
                 request => {
@@ -107,16 +109,17 @@ impl Campaign {
     }
 
     /// A leader leaves time for a second try, on new connections, before its deadline.
+    /// A server that has proved slow gets longer, since new connections would not help.
     fn request_timeout(&self) -> Duration {
         let Timings { renew_deadline, retry, .. } = self.timings;
         let leading = self.candidate.deadline() > Some(Instant::now());
         let budget = if leading { renew_deadline.saturating_sub(retry) / 2 } else { renew_deadline };
-        budget.clamp(Duration::from_secs(1), Duration::from_secs(10))
+        budget.clamp(Duration::from_secs(1), Duration::from_secs(10)).max((self.latency * 2).min(renew_deadline))
     }
 
     /// Returns whether the API server gave a usable answer.
     async fn perform(&mut self, request: Move) -> bool {
-        let limit = self.request_timeout();
+        let (limit, started) = (self.request_timeout(), Instant::now());
         let (verb, reply) = match &request {
             Move::Write(record, version) => {
                 let reply = timeout(limit, self.leases.write(record, *version)).await;
@@ -124,6 +127,7 @@ impl Campaign {
             }
             Move::Read | Move::SleepUntil(_) => ("get", timeout(limit, self.leases.read()).await),
         };
+        self.latency = started.elapsed();
         let reply = reply.unwrap_or_else(|_| {
             self.client.reconnect();
             Err(ApiError::Unreachable(format!("no answer within {limit:?}")))
@@ -147,8 +151,8 @@ impl Campaign {
         true
     }
 
-    /// Returns the delay before a new watch, if this one is over.
-    fn hear(&mut self, heard: Heard, failures: &mut u32) -> Option<Duration> {
+    /// Returns the next watch, if this one is over.
+    fn hear(&mut self, heard: Heard, failures: &mut u32) -> Option<BoxStream<'static, Heard>> {
         let closed = match heard {
             Heard::Opened => {
                 self.candidate.set_watching(true);
@@ -165,22 +169,23 @@ impl Campaign {
         };
         let Some(error) = closed else {
             *failures = 0;
-            return Some(Duration::ZERO);
+            return Some(self.watch(Duration::ZERO, false));
         };
+        debug!(%error, "The watch on the Lease failed");
         self.candidate.set_watching(false);
         *failures = failures.saturating_add(1);
         if !error.is_forbidden() {
-            return Some(Backoff::API.after(*failures - 1));
+            return Some(self.watch(Backoff::API.after(*failures - 1), error.code() == Some(410)));
         }
         if !std::mem::replace(&mut self.warned_of_watch, true) {
             let permission = Permission::lease("watch", &self.leases.name.namespace);
             warn!("Polling the Lease, so a handover can take a retry period; grant {permission}");
         }
-        Some(FORBIDDEN_WATCH_RETRY)
+        Some(self.watch(FORBIDDEN_WATCH_RETRY, false))
     }
 
-    fn watch(&self, delay: Duration) -> BoxStream<'static, Heard> {
-        let open = self.leases.watch();
+    fn watch(&self, delay: Duration, expired: bool) -> BoxStream<'static, Heard> {
+        let open = self.leases.watch(expired);
         let events = async move {
             tokio::time::sleep(delay).await;
             let opened = Instant::now();

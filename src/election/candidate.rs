@@ -110,7 +110,7 @@ impl Candidate {
         let due = match (&self.held, &seen.lease) {
             (Some(_), Some(_)) if self.releasing => now,
             (Some(held), Some(_)) => held.at + self.timings.retry,
-            // It was deleted under us. Others wait for it to expire, so we can put it back.
+            // It was deleted under us. Replicas of ours that knew it wait, and any other that does not wins the create.
             (Some(_), None) if self.deadline() > Some(now) => now,
             _ => seen.expires,
         };
@@ -209,9 +209,9 @@ impl Candidate {
     }
 
     fn claim(&mut self, now: Instant, wall: WallTime) -> Move {
-        // Never the same twice, even if the wall clock stands still or steps back.
-        let latest = self.sent.back().or(self.held.as_ref()).map(|sent| sent.record.renewed);
-        let renewed = latest.map_or(wall, |latest| wall.max(WallTime(latest.0 + 1)));
+        // It keeps pace with the monotonic clock, even if the wall clock stands still or steps back.
+        let paced = |last: &Sent| last.record.renewed.0 + ((now - last.at).as_micros() as i64).max(1);
+        let renewed = self.sent.back().or(self.held.as_ref()).map_or(wall, |last| wall.max(WallTime(paced(last))));
         let record = match &self.held {
             Some(held) => Record { renewed, ..held.record.clone() },
             None => Record {

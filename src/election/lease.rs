@@ -108,15 +108,20 @@ impl Leases {
         self.keep(written)
     }
 
-    /// One watch, which starts with the current state and so needs no `list` permission. `None` is a deletion.
+    /// One watch, which needs no `list` permission. `None` is a deletion.
+    ///
+    /// It goes on from the last version seen, unless that has `expired`. Kubernetes 1.34 on an etcd before 3.5.13
+    /// refuses a watch that starts from the current state.
     pub fn watch(
         &self,
+        expired: bool,
     ) -> impl Future<Output = Result<impl Stream<Item = Result<Option<Lease>, ApiError>> + use<>, ApiError>> + use<>
     {
         let api = self.api.clone();
+        let from = self.latest.metadata.resource_version.clone().filter(|_| !expired).unwrap_or_else(|| "0".into());
         let params = WatchParams::default().fields(&format!("metadata.name={}", self.name.name)).timeout(WATCH_SECONDS);
         async move {
-            Ok(api.watch(&params, "0").await?.err_into().try_filter_map(|event| async move {
+            Ok(api.watch(&params, &from).await?.err_into().try_filter_map(|event| async move {
                 match event {
                     WatchEvent::Added(lease) | WatchEvent::Modified(lease) => Ok(Some(Some(lease))),
                     WatchEvent::Deleted(_) => Ok(Some(None)),
@@ -150,7 +155,7 @@ impl Leases {
     }
 }
 
-fn stored(lease: &Lease) -> Result<Stored, ApiError> {
+pub fn stored(lease: &Lease) -> Result<Stored, ApiError> {
     let version = lease.metadata.resource_version.as_deref().and_then(|version| version.parse().ok());
     let version = version.ok_or_else(|| ApiError::Malformed("a Lease has no numeric resourceVersion".into()))?;
     let spec = lease.spec.clone().unwrap_or_default();

@@ -8,6 +8,6 @@ mod term;
 
 pub use campaign::Campaign;
 pub use candidate::{Candidate, Move, Timings};
-pub use lease::{LeaseName, Leases};
+pub use lease::{LeaseName, Leases, stored};
 pub use record::{Record, Stored, WallTime};
 pub use term::{Deposed, Office, Term};

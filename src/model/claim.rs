@@ -143,11 +143,12 @@ impl ClaimEdit {
             || self.modify.as_ref().is_some_and(|modify| *modify != claim.modify)
     }
 
-    /// Whether the API server stored the edit. Older servers drop the allocation and the state together.
+    /// Whether the API server stored the edit. Older servers may drop the allocation, the state, or both.
     pub fn is_kept_in(&self, claim: &Claim) -> bool {
         let (resize, modify) = (&claim.resize, &claim.modify);
         let resized = |new: &ResizeStatus| {
-            (resize.allocated.is_none() || (new.allocated == resize.allocated && new.state == resize.state))
+            (resize.allocated.is_none() || new.allocated == resize.allocated)
+                && (resize.state.is_none() || new.state == resize.state)
                 && new.capacity == resize.capacity
                 && (new.node_expansion_not_required || !resize.node_expansion_not_required)
                 && new.conditions.same_kinds(&resize.conditions)

@@ -7,6 +7,7 @@ pub mod audit;
 pub mod binaries;
 pub mod control_plane;
 pub mod driver;
+pub mod in_tree;
 pub mod kubelet;
 pub mod manifests;
 pub mod objects;

@@ -36,6 +36,8 @@ pub enum Fault {
     LoseReply(u16),
     /// Passes the request on, cancels the token, and never answers.
     SwallowReply(CancellationToken),
+    /// Passes the request on after this long.
+    Slow(std::time::Duration),
     /// Passes the request on only once the token is cancelled.
     Delay(CancellationToken),
     /// Holds back the reply's body, which is a watch's events, until the token is cancelled.
@@ -140,6 +142,7 @@ async fn forward(
     let request = Request::from_parts(head, body.collect().await?.to_bytes().into());
     match &fault {
         Some(Fault::Refuse(code)) => return status(*code),
+        Some(Fault::Slow(latency)) => tokio::time::sleep(*latency).await,
         Some(Fault::Delay(until)) => until.cancelled().await,
         _ => {}
     }

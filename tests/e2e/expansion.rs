@@ -155,7 +155,7 @@ async fn access_modes_that_csi_cannot_express_are_explained_and_mending_them_res
 async fn secrets_and_mount_options_reach_the_driver_and_nothing_else() {
     let scene = scene().await;
     let replica = scene.pod().serving().args(FAST_RETRY).args(["--v=10"]).lead().await;
-    let secret = scene.secret("creds", "first-hunter2").await;
+    let secret = scene.secret("creds", "first-hunter2\n\"key\"").await;
     let volume =
         json!({"spec": {"mountOptions": ["ro", "pass=swordfish"], "csi": {"controllerExpandSecretRef": secret}}});
     let pvc = scene.claim_with("data", "1Gi", json!({}), volume).await;
@@ -171,7 +171,7 @@ async fn secrets_and_mount_options_reach_the_driver_and_nothing_else() {
     let calls = scene.driver.calls(&pvc.handle);
     assert_eq!(
         calls.iter().map(|call| &call.secrets["password"]).collect::<Vec<_>>(),
-        ["first-hunter2", "second-hunter2"]
+        ["first-hunter2\n\"key\"", "second-hunter2"]
     );
     let access = Access::Mount { fs_type: "ext4".into(), flags: vec!["ro".into(), "pass=swordfish".into()] };
     assert_eq!(calls[0].request, Request::Expand { bytes: 2 * GIB, access, mode: 1 });

@@ -1,6 +1,19 @@
 //! The built executable against a real kube-apiserver, under the RBAC of `deploy/`.
 
+mod answers;
+mod configuration;
+mod doctor;
+mod drivers;
+mod election;
 mod expansion;
+mod modify;
+mod node_deployment;
+mod outages;
+mod permissions;
+mod quantities;
+mod races;
+mod status;
+mod telemetry;
 
 use std::path::Path;
 use testbed::{control_plane::ControlPlane, scene::Scene};

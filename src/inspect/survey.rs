@@ -1,0 +1,231 @@
+//! Gathers what there is to know about a claim, and has the controller's own decision code judge it.
+//!
+//! Only the claim must be readable. Anything else that this user may not read makes the answer less exact.
+
+use super::{
+    advice::{self, Facts},
+    leadership::{self, Leadership},
+    report::{Advice, Report},
+    terminal::Tone,
+};
+use crate::{
+    cluster::{ApiError, Client, classes, pods},
+    decide::{Operation, Placement, Rules, Stage, Standing, Usage, View},
+    model::{Claim, ClaimRef, Classes, Disk, ResizeState, Uid, Version, Volume, text},
+};
+use k8s_openapi::{
+    api::{coordination::v1::Lease, core::v1::Event, storage::v1::StorageClass},
+    jiff::Timestamp,
+};
+use kube::api::{Api, ListParams};
+use std::{collections::HashMap, time::Instant};
+use tokio::sync::OnceCell;
+
+/// Reads each list at most once, and only if a claim needs it.
+pub struct Survey<'a> {
+    client: &'a Client,
+    namespace: Option<&'a str>,
+    classes: OnceCell<Option<Classes>>,
+    leases: OnceCell<Option<Vec<Lease>>>,
+    warnings: OnceCell<Vec<Event>>,
+    pods: HashMap<String, Option<pods::PodIndex>>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(client: &'a Client, namespace: Option<&'a str>) -> Self {
+        let (classes, leases, warnings, pods) = Default::default();
+        Self { client, namespace, classes, leases, warnings, pods }
+    }
+
+    /// At least one report: if nothing is unfinished, one that says so.
+    pub async fn explain(&mut self, claim: &Claim) -> Result<Vec<Report>, ApiError> {
+        let reports = self.unfinished(claim).await?;
+        if !reports.is_empty() {
+            return Ok(reports);
+        }
+        let (state, tone, advice) = match &claim.storage_class {
+            _ if !claim.bound => ("Unbound", Tone::Waiting, advice::unbound(claim)),
+            None => ("NotExpandable", Tone::Waiting, advice::classless()),
+            Some(class) => match Api::<StorageClass>::all(self.client.throttled()).get_opt(class).await {
+                Ok(None) => ("NotExpandable", Tone::Waiting, advice::storage_class_missing(class)),
+                Ok(Some(found)) if found.allow_volume_expansion != Some(true) => {
+                    ("NotExpandable", Tone::Waiting, advice::expansion_forbidden(class))
+                }
+                Ok(Some(_)) | Err(_) => ("Done", Tone::Good, advice::done()),
+            },
+        };
+        Ok(vec![report(claim, None, Operation::Expand, state, tone, advice)])
+    }
+
+    pub async fn unfinished(&mut self, claim: &Claim) -> Result<Vec<Report>, ApiError> {
+        if claim.is_settled() {
+            return Ok(Vec::new());
+        }
+        let volume = match self.client.volume(&claim.volume).await {
+            Ok(Some(volume)) if volume.serves(claim) => volume,
+            Ok(other) => {
+                let wants = [
+                    claim.request > claim.resize.capacity,
+                    claim.class.is_some() && claim.class != claim.modify.current,
+                ];
+                let blocked = |(operation, _)| {
+                    report(claim, None, operation, "Blocked", Tone::Bad, advice::unserved(claim, other.as_ref()))
+                };
+                return Ok(Operation::BOTH.into_iter().zip(wants).filter(|(_, wants)| *wants).map(blocked).collect());
+            }
+            Err(error) if error.is_forbidden() => assumed_volume(claim),
+            Err(error) => return Err(error),
+        };
+        let (rules, usage, classes) = (Rules::default(), self.usage(claim).await, self.classes(claim).await);
+        let view = View {
+            rules: &rules,
+            claim,
+            volume: &volume,
+            classes: &classes,
+            usage,
+            placement: Placement::Here,
+            now: Instant::now(),
+        };
+        let mut reports = Vec::new();
+        for operation in Operation::BOTH {
+            if let Some(standing) = Standing::of(operation, &view) {
+                reports.push(self.describe(&view, operation, standing).await);
+            }
+        }
+        Ok(reports)
+    }
+
+    async fn describe(&self, view: &View<'_>, operation: Operation, mut standing: Standing) -> Report {
+        let View { claim, volume, .. } = view;
+        let hopeless = match standing.stage {
+            Stage::Infeasible | Stage::Blocked => true,
+            Stage::NodeInfeasible => claim.resize.allocated == Some(claim.request),
+            _ => false,
+        };
+        // An uncertain failure, and what only the resizer can know, are told in events alone.
+        if let (Stage::Queued | Stage::InProgress, Some(since)) = (standing.stage, standing.since)
+            && let Some(warning) = self.warning(claim, operation, since).await
+        {
+            standing.stage = if standing.stage == Stage::Queued { Stage::Blocked } else { Stage::Retrying };
+            standing.message = Some(warning);
+        }
+        let leases = self.leases.get_or_init(|| leadership::leases(self.client)).await.as_ref();
+        let leadership = match leases.filter(|_| !volume.driver.is_empty()) {
+            Some(leases) => Leadership::find(leases, &volume.driver, volume.affinity.is_some()),
+            None => Leadership::Unknown,
+        };
+        let advice = advice::unfinished(&Facts { view, operation, standing: &standing, leadership: &leadership });
+        let tone = if standing.message.is_some() && !matches!(standing.stage, Stage::InProgress | Stage::NodePending) {
+            Tone::Bad
+        } else {
+            Tone::Waiting
+        };
+        Report {
+            age_seconds: standing.since.map(|since| Timestamp::now().as_second().saturating_sub(since).max(0)),
+            message: standing.message.filter(|_| tone == Tone::Bad).map(|message| text::printable(&message)),
+            hopeless,
+            ..report(claim, Some(volume), operation, standing.stage.as_str(), tone, advice)
+        }
+    }
+
+    async fn usage(&mut self, claim: &Claim) -> Usage {
+        let namespace = claim.key.namespace();
+        if claim.resize.conditions.is_empty() {
+            return Usage::Unknown;
+        }
+        if !self.pods.contains_key(namespace) {
+            self.pods.insert(namespace.into(), pods::list(self.client, namespace).await.ok());
+        }
+        self.pods.get(namespace).and_then(Option::as_ref).map_or(Usage::Unknown, |pods| pods.usage(claim.key.name()))
+    }
+
+    async fn classes(&self, claim: &Claim) -> Classes {
+        let named = claim.class.iter().chain(claim.modify.underway.iter().map(|underway| &underway.target));
+        if named.clone().next().is_none() {
+            return Classes::default();
+        }
+        let listed = self.classes.get_or_init(async || classes::list(self.client).await.ok()).await.clone();
+        // For a user who may not list them, the claim itself tells whether its class was found.
+        let pending = claim.modify.underway.as_ref().is_some_and(|it| it.state == crate::model::ModifyState::Pending);
+        let assumed =
+            named.filter(|_| !pending).map(|name| crate::model::Class { name: name.clone(), ..Default::default() });
+        listed.unwrap_or_else(|| assumed.collect())
+    }
+
+    /// The latest Warning about this operation, if it is no older than `since`.
+    async fn warning(&self, claim: &Claim, operation: Operation, since: i64) -> Option<String> {
+        let list = async || {
+            let client = self.client.throttled();
+            let api: Api<Event> = self.namespace.map_or(Api::all(client.clone()), |it| Api::namespaced(client, it));
+            let params = ListParams::default().fields("type=Warning,involvedObject.kind=PersistentVolumeClaim");
+            api.list(&params).await.map(|list| list.items).unwrap_or_default()
+        };
+        let reason = operation.warning("").reason.to_string();
+        let time = |event: &&Event| event.last_timestamp.as_ref().map(|time| time.0.as_second());
+        let warnings = self.warnings.get_or_init(list).await.iter().filter(|event| {
+            event.involved_object.uid.as_deref() == Some(claim.uid.as_str()) && event.reason.as_ref() == Some(&reason)
+        });
+        warnings.filter(|event| time(event) >= Some(since)).max_by_key(time)?.message.clone()
+    }
+}
+
+/// For a user who may not read volumes: the one that the claim's status implies, of an unknown driver.
+fn assumed_volume(claim: &Claim) -> Volume {
+    let status = &claim.resize;
+    let at_node = status.state.as_ref().is_some_and(ResizeState::is_at_node)
+        || status.conditions.has(crate::model::ConditionKind::FileSystemResizePending);
+    Volume {
+        name: claim.volume.as_str().into(),
+        uid: Uid::default(),
+        version: Version::default(),
+        driver: "".into(),
+        in_tree: false,
+        capacity: if at_node { status.allocated.unwrap_or(claim.request) } else { status.capacity },
+        claim: Some(ClaimRef { key: claim.key.clone(), uid: claim.uid.clone() }),
+        disk: Ok(Disk::default()),
+        pre_resize: false,
+        class: None,
+        modify_secret: None,
+        affinity: None,
+    }
+}
+
+fn report(
+    claim: &Claim,
+    volume: Option<&Volume>,
+    operation: Operation,
+    state: &'static str,
+    tone: Tone,
+    advice: Advice,
+) -> Report {
+    let (requested, allocated, actual) = match operation {
+        Operation::Expand => {
+            let [requested, allocated, actual] =
+                [Some(claim.request), claim.resize.allocated, claim.bound.then_some(claim.resize.capacity)]
+                    .map(|size| size.map(|size| size.to_string()));
+            (requested, allocated, actual)
+        }
+        Operation::Modify => (
+            claim.class.clone(),
+            claim.modify.underway.as_ref().map(|it| it.target.clone()),
+            claim.modify.current.clone(),
+        ),
+    };
+    let shown = |text: Option<String>| text.filter(|text| !text.is_empty()).map(|text| text::printable(&text));
+    Report {
+        namespace: claim.key.namespace().into(),
+        name: claim.key.name().into(),
+        volume: shown(Some(claim.volume.clone())),
+        driver: shown(volume.map(|volume| volume.driver.to_string())),
+        operation: operation.as_str(),
+        requested: shown(requested),
+        allocated: shown(allocated),
+        actual: shown(actual),
+        state,
+        age_seconds: None,
+        message: None,
+        advice: advice.printable(),
+        tone,
+        hopeless: false,
+    }
+}

@@ -1,0 +1,57 @@
+//! The real election and decision code, on a virtual clock, under random faults. One seed is one exact run.
+//!
+//! `SIMULATION_SEEDS=100000` runs more, and `SIMULATION_SEED=7` prints every event of one.
+
+mod client_go;
+mod cluster;
+mod election;
+mod replica;
+mod storage;
+mod work;
+mod world;
+
+use world::{Sabotage, World};
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().expect(name))
+}
+
+#[test]
+fn the_invariants_hold_for_every_seed() {
+    let seeds =
+        setting("SIMULATION_SEED").map_or(0..setting("SIMULATION_SEEDS").unwrap_or(2000), |seed| seed..seed + 1);
+    let (mut calls, mut terms, count) = (0, 0, seeds.end - seeds.start);
+    for seed in seeds {
+        let mut world = World::new(seed, None);
+        world.trace = count == 1;
+        if let Err(violation) = world.run() {
+            panic!("seed {seed}: {violation}\nSIMULATION_SEED={seed} shows how");
+        }
+        (calls, terms) = (calls + world.calls, terms + world.terms);
+    }
+    println!("{count} seeds, {terms} Terms, {calls} driver calls");
+    assert!(count == 1 || (calls > 3 * count && terms > 2 * count), "the runs are too quiet to prove anything");
+}
+
+#[test]
+fn a_seed_always_gives_the_same_run() {
+    let run = || {
+        let mut world = World::new(1, None);
+        (world.run(), world.calls, world.terms, world.cluster.version, world.now)
+    };
+    assert_eq!(run(), run());
+}
+
+#[test]
+fn each_safeguard_is_missed_when_it_is_taken_away() {
+    let cases = [
+        (Sabotage::Fence, "without the Lease"),
+        (Sabotage::Precondition, "capacity fell"),
+        (Sabotage::UncertainTarget, "while a call for more may still be running"),
+    ];
+    for (sabotage, expected) in cases {
+        let caught = |seed: &u64| World::new(*seed, Some(sabotage)).run().is_err_and(|it| it.contains(expected));
+        let seed = (0..2000).find(caught).unwrap_or_else(|| panic!("{sabotage:?} went unnoticed"));
+        println!("{sabotage:?} is caught by seed {seed}");
+    }
+}
