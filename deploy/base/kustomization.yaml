@@ -9,4 +9,4 @@ images:
     newTag: 0.1.0
   - name: csi-driver
     newName: aws-ebs-csi-driver
-    newTag: v1.52.1
+    newTag: v1.64.0

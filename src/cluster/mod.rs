@@ -4,6 +4,7 @@ mod cache;
 pub mod classes;
 mod client;
 pub mod config;
+mod connector;
 mod error;
 mod events;
 mod mirror;

@@ -2,13 +2,12 @@
 //!
 //! When one connection goes silent, the others in its pool usually have too, so any timeout retires the whole pool.
 
-use super::{ApiError, config::ConfigError, token::TokenFile};
+use super::{ApiError, config::ConfigError, connector, token::TokenFile};
 use crate::{model::text, telemetry::Metrics};
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use k8s_openapi::jiff::Timestamp;
 use kube::client::{AuthError, Body};
 use parking_lot::Mutex;
 use std::{error::Error, sync::Arc, time::Duration};
@@ -41,13 +40,9 @@ struct Pool {
 impl Pool {
     async fn open(config: kube::Config) -> Result<Self, String> {
         // This may run a credential plugin.
-        let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config)).await;
+        let client = tokio::task::spawn_blocking(|| connector::client(config)).await;
         let client = client.map_err(|error| error.to_string())?.map_err(|error| describe(&error))?;
         Ok(Self { client, retired: CancellationToken::new() })
-    }
-
-    fn is_usable(&self) -> bool {
-        !self.retired.is_cancelled() && self.client.valid_until().is_none_or(|expiry| Timestamp::now() < expiry)
     }
 }
 
@@ -114,6 +109,7 @@ impl Transport {
         if status == Some(StatusCode::UNAUTHORIZED) {
             match &self.token {
                 Some(token) => token.lock().rejected(),
+                // A new pool asks the credential plugin again.
                 None => pool.retired.cancel(),
             }
         }
@@ -122,7 +118,7 @@ impl Transport {
 
     async fn pool(&self) -> Result<Pool, ApiError> {
         let _one_at_a_time = self.rebuilding.lock().await;
-        if !self.pool.lock().is_usable() {
+        if self.pool.lock().retired.is_cancelled() {
             let pool = timeout(REQUEST_LIMIT, Pool::open(self.config.clone())).await;
             let pool = pool.unwrap_or_else(|_| Err("the credential plugin does not finish".into()));
             *self.pool.lock() = pool.map_err(ApiError::Unreachable)?;

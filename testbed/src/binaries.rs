@@ -1,4 +1,4 @@
-//! Finds or fetches etcd, kube-apiserver and other real programs.
+//! Finds or fetches etcd, kube-apiserver and kubectl.
 
 use anyhow::{Context, Result, bail, ensure};
 use std::{
@@ -98,14 +98,6 @@ impl Sources {
                  or in the folder that KUBEBUILDER_ASSETS names"
             )
         })
-    }
-
-    /// A program from PATH, else from its conda-forge package.
-    pub fn program(&self, name: &str, package: &str) -> Result<PathBuf> {
-        let installed = || self.conda_install(package, &[package.into()]).map(|bin| bin.join(name));
-        find(&self.folders, name)
-            .map_or_else(installed, Ok)
-            .with_context(|| format!("Install micromamba, or put {name} on PATH"))
     }
 
     fn pick(&self, folders: &[PathBuf]) -> Option<Binaries> {

@@ -177,9 +177,16 @@ impl ControlPlane {
     }
 
     /// Makes etcd forget all history before `revision`.
-    pub async fn compact(&self, revision: &str) -> Result<String> {
-        let body = json!({"revision": revision, "physical": true});
-        Ok(crate::api::plain_http("POST", &format!("{}/v3/kv/compaction", self.etcd_url), body.to_string()).await?.1)
+    pub async fn compact(&self, revision: &str) -> Result<()> {
+        self.etcd("compaction", &json!({"revision": revision, "physical": true})).await.map(drop)
+    }
+
+    /// A key-value call through etcd's JSON gateway.
+    pub async fn etcd(&self, call: &str, body: &serde_json::Value) -> Result<serde_json::Value> {
+        match crate::api::plain_http("POST", &format!("{}/v3/kv/{call}", self.etcd_url), body.to_string()).await? {
+            (200, reply) => Ok(serde_json::from_str(&reply)?),
+            (status, reply) => bail!("etcd answered {call} with {status}: {reply}"),
+        }
     }
 
     fn account(&self, kind: &str, number: usize) -> Account {

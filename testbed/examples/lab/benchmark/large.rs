@@ -1,0 +1,170 @@
+//! Measures in a large cluster: start-up, memory, idle cost, handovers and scale.
+
+use super::{Bench, CHART_FLAGS, UNTHROTTLED, population::Population};
+use anyhow::Result;
+use futures::StreamExt;
+use serde_json::json;
+use std::time::Duration;
+use testbed::{
+    process::Signal,
+    relay::Fault,
+    replica::{Pod, Replica},
+    wait,
+};
+
+const IDLE: Duration = Duration::from_secs(30);
+
+pub async fn start_up(bench: &mut Bench, population: &mut Population, runs: usize) {
+    for (run, program) in bench.turns(runs) {
+        let (seconds, replica) = cold_start(bench, population, bench.pod(program, &[])).await;
+        bench.results.add(("Cold start to first resize at 10,000, default flags", "s", Some(1.0)), program, seconds);
+        let before = replica.process.cpu();
+        let touch = async |number| {
+            let label = json!({"metadata": {"labels": {"run": format!("{run}-{program}")}}});
+            bench.scene.api.patch(&population.pod_path(number), label).await;
+        };
+        futures::stream::iter(0..2000).for_each_concurrent(8, touch).await;
+        let cpu = (replica.process.cpu() - before).as_secs_f64() * 1000.0;
+        bench.results.add(
+            ("Peak RSS at 10,000, default flags", "MiB", Some(0.07)),
+            program,
+            replica.process.memory("VmHWM"),
+        );
+        bench.results.add(("CPU during 2,000 pod updates", "ms", Some(0.1)), program, cpu);
+    }
+    for (_, program) in bench.turns(runs) {
+        let before = quiet(bench).await;
+        let (seconds, replica) = cold_start(bench, population, bench.pod(program, &CHART_FLAGS)).await;
+        bench.results.add(
+            ("Peak RSS at 10,000, the chart's flags", "MiB", Some(0.15)),
+            program,
+            replica.process.memory("VmHWM"),
+        );
+        bench.results.add(("Cold start at 10,000, the chart's flags", "s", None), program, seconds);
+        let cpu = (quiet(bench).await - before).as_secs_f64();
+        bench.results.add(("API server CPU for that start", "s", None), program, cpu);
+        bench.retire([replica]).await;
+    }
+    for (_, program) in bench.turns(runs.min(2)) {
+        idle_pair(bench, population, program).await;
+    }
+    relist(bench, population).await;
+}
+
+pub async fn handovers(bench: &mut Bench, population: &mut Population, runs: usize) {
+    let release = ["--leader-election", "--feature-gates=ReleaseLeaderElectionOnExit=true"];
+    let ways = [
+        (("SIGTERM of the leader to the next resize, at 10,000", "s", Some(0.02)), Signal::TERM, &release[..1]),
+        (("SIGKILL of the leader to the next resize, at 10,000", "s", Some(0.75)), Signal::KILL, &release[..1]),
+        (("SIGTERM, with ReleaseLeaderElectionOnExit=true", "s", None), Signal::TERM, &release),
+    ];
+    for (measure, signal, flags) in ways {
+        for (run, program) in bench.turns(runs) {
+            let [mut leader, standby] = pair(bench, population, program, flags).await;
+            // The signal comes at evenly spread points between two renewals, the same for both programs.
+            let renewals =
+                || leader.requests().iter().filter(|it| it.resource == "leases" && it.verb == "update").count();
+            let before = renewals();
+            wait::until_true("a renewal", || renewals() > before).await;
+            tokio::time::sleep(Duration::from_secs(5).mul_f64((run as f64 + 0.5) / runs as f64)).await;
+            let pvc = [population.fresh()];
+            let stop_then_request = async {
+                leader.process.signal(signal);
+                leader.process.exit().await;
+                pvc[0].request("150Gi").await;
+            };
+            let (seconds, ()) = bench.time(&pvc, stop_then_request).await;
+            bench.results.add(measure, program, seconds);
+            bench.retire([leader, standby]).await;
+        }
+    }
+}
+
+pub async fn scale(bench: &mut Bench, population: &mut Population) -> Result<()> {
+    for (label, count) in [("10,000 claims", 10_000), ("100,000 claims", 100_000), ("100,000, 90% another driver's", 0)]
+    {
+        match count {
+            10_000 => {}
+            0 => population.disown(10_000).await?,
+            _ => population.grow_to(count, false).await?,
+        }
+        let (seconds, replica) = cold_start(bench, population, bench.pod(0, &UNTHROTTLED)).await;
+        bench.results.add((&format!("{label}: cold start"), "s", None), 0, seconds);
+        let (claims, before): (Vec<_>, _) = ((0..200).map(|_| population.fresh()).collect(), replica.process.cpu());
+        bench.resize(&claims).await;
+        claims[claims.len() - 1].until_event("FileSystemResizeRequired").await;
+        let cpu = (replica.process.cpu() - before).as_secs_f64() * 1000.0 / 200.0;
+        bench.results.add((&format!("{label}: peak RSS"), "MiB", None), 0, replica.process.memory("VmHWM"));
+        bench.results.add((&format!("{label}: CPU per resize"), "ms", None), 0, cpu);
+    }
+    Ok(())
+}
+
+/// From the start of the process until a request that was already waiting is handed to the node.
+async fn cold_start(bench: &Bench, population: &mut Population, pod: Pod) -> (f64, Replica) {
+    let pvc = [population.fresh()];
+    pvc[0].request("150Gi").await;
+    quiet(bench).await;
+    bench.time(&pvc, async { pod.start() }).await
+}
+
+/// Waits for the API server to finish collecting garbage, and returns its CPU time.
+async fn quiet(bench: &Bench) -> Duration {
+    wait::until("a quiet API server", async || {
+        let before = bench.api_server_cpu();
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        let after = bench.api_server_cpu();
+        (after - before < Duration::from_millis(30)).then_some(after).ok_or("it is busy".into())
+    })
+    .await
+}
+
+/// A leader at work, and a standby that has read the Lease.
+async fn pair(bench: &Bench, population: &mut Population, program: usize, flags: &[&str]) -> [Replica; 2] {
+    let (_, leader) = cold_start(bench, population, bench.pod(program, flags)).await;
+    let standby = bench.pod(program, flags).start();
+    wait::until_true("a standby", || standby.requests().iter().any(|request| request.resource == "leases")).await;
+    [leader, standby]
+}
+
+async fn idle_pair(bench: &mut Bench, population: &mut Population, program: usize) {
+    let before = quiet(bench).await;
+    let replicas = pair(bench, population, program, &CHART_FLAGS).await;
+    let requests = || replicas.iter().map(|replica| replica.requests().len()).sum::<usize>() as f64;
+    let (started, at_start) = (quiet(bench).await, requests());
+    tokio::time::sleep(IDLE).await;
+    let per_minute = 60.0 / IDLE.as_secs_f64();
+    let idle = (bench.api_server_cpu() - started).as_secs_f64() * per_minute;
+    let figures = [
+        ("Leader and standby starting: API server CPU", "s", (started - before).as_secs_f64()),
+        ("Leader and standby starting: requests", "", at_start),
+        ("Leader and standby idle: API server CPU a minute, its own upkeep included", "s", idle),
+        ("Leader and standby idle: requests a minute", "", (requests() - at_start) * per_minute),
+        ("Standby RSS at 10,000", "MiB", replicas[1].process.memory("VmRSS")),
+    ];
+    figures.into_iter().for_each(|(name, unit, value)| bench.results.add((name, unit, None), program, value));
+    bench.retire(replicas).await;
+}
+
+/// Ours only: every watch is told once that it is too old.
+async fn relist(bench: &mut Bench, population: &mut Population) {
+    let (_, replica) = cold_start(bench, population, bench.pod(0, &UNTHROTTLED).relayed().await).await;
+    let before = replica.process.memory("VmHWM");
+    let mut stale = vec!["persistentvolumes", "persistentvolumeclaims"];
+    replica.relay().set_rule(move |it| {
+        stale
+            .iter()
+            .position(|resource| it.is_watch_of(resource))
+            .map(|at| stale.remove(at))
+            .map(|_| Fault::Refuse(410))
+    });
+    replica.relay().close_connections();
+    let watches = |resource| replica.relay().seen().iter().filter(|it| it.is_watch_of(resource)).count();
+    wait::until_true("both relists", || watches("persistentvolumes") >= 3 && watches("persistentvolumeclaims") >= 3)
+        .await;
+    bench.results.add(
+        ("Peak RSS at 10,000: growth from a relist", "MiB", None),
+        0,
+        replica.process.memory("VmHWM") - before,
+    );
+}

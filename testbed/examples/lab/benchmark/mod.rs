@@ -1,0 +1,156 @@
+//! Measures our release build and upstream in turn, against the same real API server. Linux only.
+
+mod bursts;
+mod chart;
+mod large;
+mod population;
+mod results;
+
+use anyhow::{Result, ensure};
+use futures::StreamExt;
+use results::Results;
+use std::{
+    collections::HashSet,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+use testbed::{
+    audit::Audit,
+    control_plane::ControlPlane,
+    objects::{awaits_node, text},
+    pvc::Pvc,
+    replica::{Pod, Replica},
+    scene::Scene,
+};
+
+/// The arguments of the aws-ebs-csi-driver chart.
+const CHART_FLAGS: [&str; 9] = [
+    "--timeout=60s",
+    "--extra-modify-metadata",
+    "--v=2",
+    "--handle-volume-inuse-error=false",
+    "--leader-election=true",
+    "--kube-api-qps=20",
+    "--kube-api-burst=100",
+    "--workers=100",
+    "--retry-interval-max=30m",
+];
+const UNTHROTTLED: [&str; 2] = ["--kube-api-qps=10000", "--kube-api-burst=10000"];
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    /// An empty cluster, single resizes, and an unthrottled burst
+    Small,
+    /// Bursts at the rate limits
+    Throttled,
+    /// Start-up, memory and CPU at 10,000 claims
+    Large,
+    /// Handovers at 10,000 claims
+    Handover,
+    /// Ours alone, from 10,000 to 100,000 claims
+    Scale,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An external-resizer executable to compare with
+    #[arg(long)]
+    upstream: Option<PathBuf>,
+    /// Runs of each measure by each program
+    #[arg(long, default_value = "5")]
+    runs: usize,
+    /// Runs of the bursts that a rate limit stretches past a minute
+    #[arg(long, default_value = "2")]
+    slow_runs: usize,
+    #[arg(long, value_delimiter = ',', default_value = "small,throttled,large,handover")]
+    parts: Vec<Part>,
+    /// Where to draw the ratios, as SVG
+    #[arg(long, requires = "upstream")]
+    chart: Option<PathBuf>,
+}
+
+/// Ours is the first.
+struct Bench {
+    scene: Scene,
+    programs: Vec<PathBuf>,
+    results: Results,
+}
+
+pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
+    ensure!(args.runs > 0 && args.slow_runs > 0, "there must be at least one run");
+    ensure!(args.upstream.as_ref().is_none_or(|path| path.is_file()), "--upstream names no file");
+    let scene = Scene::named(ControlPlane::start(Audit::Requests, &[]).await?, &ours, "benchmark").await;
+    let programs = [ours].into_iter().chain(args.upstream.clone()).collect();
+    let mut bench = Bench { scene, programs, results: Results::default() };
+    let has = |part| args.parts.contains(&part);
+    if has(Part::Small) {
+        bursts::small(&mut bench, args.runs).await;
+    }
+    if has(Part::Throttled) {
+        bursts::throttled(&mut bench, args.slow_runs).await;
+    }
+    if has(Part::Large) || has(Part::Handover) || has(Part::Scale) {
+        let mut population = population::Population::new(&bench.scene).await?;
+        population.grow_to(10_000, has(Part::Large) || has(Part::Handover)).await?;
+        if has(Part::Large) {
+            large::start_up(&mut bench, &mut population, args.runs).await;
+        }
+        if has(Part::Handover) {
+            large::handovers(&mut bench, &mut population, args.runs).await;
+        }
+        if has(Part::Scale) {
+            large::scale(&mut bench, &mut population).await?;
+        }
+    }
+    println!("\n{}", bench.results.table());
+    args.chart.iter().try_for_each(|path| std::fs::write(path, chart::draw(&bench.results)))?;
+    Ok(())
+}
+
+impl Bench {
+    /// Run by run, each program in turn, with the order reversed every other time.
+    fn turns(&self, runs: usize) -> Vec<(usize, usize)> {
+        let count = self.programs.len();
+        (0..runs).flat_map(|run| (0..count).map(move |turn| (run, (run + turn) % count))).collect()
+    }
+
+    fn pod(&self, program: usize, flags: &[&str]) -> Pod {
+        self.scene.pod().running(&self.programs[program]).args(["--v=0"]).args(flags)
+    }
+
+    /// Kills replicas, and removes their Lease so that the next do not wait for it.
+    async fn retire(&self, replicas: impl IntoIterator<Item = Replica>) {
+        replicas.into_iter().for_each(drop);
+        self.scene.api.request("DELETE", &self.scene.lease_path(), None).await.ok();
+    }
+
+    fn api_server_cpu(&self) -> Duration {
+        self.scene.plane.api_server().as_ref().expect("the API server").cpu()
+    }
+
+    /// Seconds from the start of `action` until every one of `claims` awaits the node, by a watch.
+    async fn time<T>(&self, claims: &[Pvc], action: impl Future<Output = T>) -> (f64, T) {
+        let mut versions =
+            self.scene.api.watch(&format!("/api/v1/namespaces/{}/persistentvolumeclaims", self.scene.name)).await;
+        let mut waiting: HashSet<_> = claims.iter().map(|pvc| pvc.name.as_str()).collect();
+        let started = Instant::now();
+        let finished = async {
+            while !waiting.is_empty() {
+                let next = tokio::time::timeout(Duration::from_secs(120), versions.next()).await;
+                let claim = next.ok().flatten().expect("a claim to change");
+                if awaits_node(&claim) {
+                    waiting.remove(text(&claim["metadata"]["name"]));
+                }
+            }
+            started.elapsed().as_secs_f64()
+        };
+        tokio::join!(finished, action)
+    }
+
+    /// Requests them all at once.
+    async fn resize(&self, claims: &[Pvc]) -> f64 {
+        let requests =
+            futures::stream::iter(claims).for_each_concurrent(32, async |pvc| drop(pvc.request("150Gi").await));
+        self.time(claims, requests).await.0
+    }
+}

@@ -1,0 +1,24 @@
+//! Tests against programs that we did not write. Each fails, and does not skip, when its program is missing.
+
+mod chart;
+mod monitoring;
+mod rollout;
+mod upstream;
+
+use std::path::{Path, PathBuf};
+use testbed::{control_plane::ControlPlane, scene::Scene};
+
+async fn scene() -> Scene {
+    Scene::new(ControlPlane::shared(), Path::new(env!("CARGO_BIN_EXE_csi-resizer"))).await
+}
+
+fn path_from(variable: &str, what: &str) -> PathBuf {
+    std::env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|path| path.exists())
+        .unwrap_or_else(|| panic!("set {variable} to {what}"))
+}
+
+fn upstream_program() -> PathBuf {
+    path_from("UPSTREAM_RESIZER", "the path of an external-resizer executable")
+}
