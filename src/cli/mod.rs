@@ -48,6 +48,10 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Invocation, clap::Error> {
         _ => {}
     }
     let options = sidecar_options(words)?;
+    // Ignoring it would start a second resizer, and one without a Lease.
+    if let Some(word) = options.ignored.first().filter(|word| ["doctor", "status", "wait"].contains(&word.as_str())) {
+        return Err(clap::Error::raw(ErrorKind::InvalidSubcommand, format!("{word} must come before the flags\n")));
+    }
     if options.flags.version {
         return Ok(Invocation::Version);
     }
@@ -66,8 +70,9 @@ fn flags_of_pid_1() -> Vec<OsString> {
 fn sidecar_options(words: Vec<OsString>) -> Result<Box<Options>, clap::Error> {
     let command = Flags::go_command().no_binary_name(true);
     let rewritten = go_syntax::rewrite(&command, words);
+    let has_flags = !rewritten.flags.is_empty();
     let flags = Flags::from_arg_matches(&command.try_get_matches_from(rewritten.flags)?)?;
     let node = std::env::var("NODE_NAME").ok().filter(|name| flags.node_deployment && !name.is_empty());
     let ignored = rewritten.ignored.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    Ok(Box::new(Options { flags, node, ignored }))
+    Ok(Box::new(Options { flags, has_flags, node, ignored }))
 }

@@ -21,6 +21,8 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 #[derive(Clone, Debug)]
 pub struct Options {
     pub flags: Flags,
+    /// Whether any was given.
+    pub has_flags: bool,
     /// `NODE_NAME`, with `--node-deployment`.
     pub node: Option<String>,
     /// Words after the last flag.
@@ -30,6 +32,10 @@ pub struct Options {
 impl Options {
     /// The first thing wrong with the flags taken together.
     pub fn check(&self) -> Result<(), String> {
+        self.check_pairs().and_then(|()| self.check_timings())
+    }
+
+    pub fn check_pairs(&self) -> Result<(), String> {
         let flags = &self.flags;
         if Blankable::get(&flags.http_endpoint).is_some() && Blankable::get(&flags.metrics_address).is_some() {
             return Err("--http-endpoint and --metrics-address cannot both be set".into());
@@ -37,7 +43,7 @@ impl Options {
         if flags.node_deployment && self.node.is_none() {
             return Err("--node-deployment needs the environment variable NODE_NAME".into());
         }
-        self.check_timings()
+        Ok(())
     }
 
     pub fn check_timings(&self) -> Result<(), String> {

@@ -1,6 +1,6 @@
 //! VolumeAttributesClasses, at whichever version the cluster serves.
 
-use super::{ApiError, Client, Permission, SharedCache, WATCH_SECONDS, client::escape};
+use super::{ApiError, Client, Permission, Retries, SharedCache, WATCH_SECONDS, client::escape};
 use crate::{
     decide::Backoff,
     model::{Class, Classes},
@@ -8,8 +8,8 @@ use crate::{
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, ResourceExt};
 use kube_runtime::watcher::{self, Event};
+use std::time::Instant;
 use std::{convert::Infallible, time::Duration};
-use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
 pub const GROUP: &str = "storage.k8s.io";
@@ -56,20 +56,18 @@ pub async fn list(client: &Client) -> Result<Classes, ApiError> {
 
 /// Keeps the cache's classes current. `settled` is called whenever they are known, or known to be out of reach.
 pub async fn follow(client: &Client, cache: &SharedCache, settled: impl Fn()) -> Infallible {
-    let (mut failures, mut said) = (0_u32, None);
+    let (mut retries, mut said) = (Retries::default(), None);
     loop {
         let started = Instant::now();
         let ended = watch(client, cache, &settled).await;
-        if started.elapsed() > Duration::from_secs(5) {
-            failures = 0;
-        }
+        retries.reset_if_lasted(started);
         let lasting = match &ended {
             Ok(()) => Some(ABSENT.into()),
             Err((verb, error)) if error.is_forbidden() => Some(format!("grant {}", Permission::classes(verb))),
             Err((_, error)) => {
                 debug!(%error, "The watch on VolumeAttributesClasses failed");
                 // Expansion must not wait for ever on an API that it does not need.
-                (failures >= 5).then(|| error.to_string())
+                (retries.failures() >= 5).then(|| error.to_string())
             }
         };
         if let Some(cause) = lasting.clone() {
@@ -80,8 +78,7 @@ pub async fn follow(client: &Client, cache: &SharedCache, settled: impl Fn()) ->
             settled();
         }
         let transient = ended.is_err_and(|(_, error)| error.is_transient());
-        sleep(if transient { Backoff::API } else { LOOK_AGAIN }.after(failures)).await;
-        failures = failures.saturating_add(1);
+        retries.wait(if transient { Backoff::API } else { LOOK_AGAIN }).await;
     }
 }
 

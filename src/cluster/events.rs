@@ -1,7 +1,7 @@
 //! Core `v1` events, with counts. kube's recorder writes `events.k8s.io`, which no deployment grants.
 
 use super::{
-    Client, Permission, WriteError,
+    Client, Permission, Retries, WriteError,
     client::{Call, escape, namespaced},
     writer::{now, send},
 };
@@ -111,14 +111,13 @@ impl Events {
     /// Sends events until the Term ends.
     pub async fn deliver(&self, client: &Client, term: &Term) {
         let mut sender = Sender { client, term, history: History::default() };
-        let (mut failures, mut complained) = (0_u32, false);
+        let (mut retries, mut complained) = (Retries::default(), false);
         loop {
             let event = self.until(|queue| queue.waiting.front().cloned()).await;
             match sender.send(&event).await {
                 Ok(()) => complained = false,
-                Err(WriteError::Api(error)) if error.is_transient() && failures < 12 => {
-                    tokio::time::sleep(Backoff::API.after(failures)).await;
-                    failures += 1;
+                Err(WriteError::Api(error)) if error.is_transient() && retries.failures() < 12 => {
+                    retries.wait(Backoff::API).await;
                     continue;
                 }
                 Err(WriteError::Api(error)) => {
@@ -129,7 +128,7 @@ impl Events {
                 }
                 Err(WriteError::Deposed(_) | WriteError::NotKept) => return,
             }
-            failures = 0;
+            retries = Retries::default();
             let mut queue = self.queue.lock();
             queue.waiting.pop_front();
             queue.overflowing &= !queue.waiting.is_empty();

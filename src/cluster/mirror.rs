@@ -1,7 +1,7 @@
 //! Keeps the cache in step with the cluster, on leader and standby alike, so that a handover lists nothing.
 
 use super::{
-    Cache, Client, Permission, SharedCache, classes,
+    Cache, Client, Permission, Retries, SharedCache, classes,
     watch::{self, Change},
 };
 use crate::{
@@ -89,20 +89,19 @@ impl Feed {
     }
 
     async fn poll_node(&self, name: &str, period: Duration) -> Infallible {
-        let mut failures = 0_u32;
+        let mut retries = Retries::default();
         loop {
             match self.client.node(name).await {
                 Ok(node) => {
                     self.cache.lock().set_node(node);
                     self.filled.cancel();
                     self.health.clear(Concern::Node);
-                    failures = 0;
+                    retries = Retries::default();
                     sleep(period).await;
                 }
                 Err(error) => {
                     self.health.report(Concern::Node, Permission::core("get", "nodes").explain(&error));
-                    sleep(Backoff::API.after(failures)).await;
-                    failures = failures.saturating_add(1);
+                    retries.wait(Backoff::API).await;
                 }
             }
         }

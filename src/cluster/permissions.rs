@@ -1,6 +1,6 @@
 //! What a resizer must be allowed to do, and whether it is.
 
-use super::{ApiError, Client, Scope, classes};
+use super::{ApiError, Client, Retries, Scope, classes};
 use crate::{
     decide::Backoff,
     telemetry::{Concern, Health},
@@ -8,7 +8,6 @@ use crate::{
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::api::{Api, PostParams};
 use std::{convert::Infallible, fmt, time::Duration};
-use tokio::time::sleep;
 
 const LEASE_GROUP: &str = "coordination.k8s.io";
 const REVIEW_AGAIN: Backoff = Backoff { start: Duration::from_secs(1), max: Duration::from_secs(30) };
@@ -105,7 +104,7 @@ impl Permission {
 
     /// Keeps readiness informed of missing permissions, before a resize has to find them.
     pub async fn audit(required: Vec<Self>, client: &Client, health: &Health) -> Infallible {
-        let mut failures = 0_u32;
+        let mut retries = Retries::default();
         loop {
             match missing(&required, client).await {
                 Ok(missing) if !missing.is_empty() => {
@@ -118,8 +117,7 @@ impl Permission {
                     client.forbidden().await;
                 }
             }
-            sleep(REVIEW_AGAIN.after(failures)).await;
-            failures = failures.saturating_add(1);
+            retries.wait(REVIEW_AGAIN).await;
         }
     }
 }

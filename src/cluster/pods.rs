@@ -1,24 +1,24 @@
 //! Which pods use which claims. They are watched one namespace at a time, and only while a claim there is in use.
 
-use super::{ApiError, Client, Permission, SharedCache, WATCH_SECONDS};
+use super::{ApiError, Client, Permission, Retries, SharedCache, WATCH_SECONDS};
 use crate::decide::{Backoff, Usage};
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{Api, ApiResource, GroupVersionKind, ListParams, NotUsed, Object, ResourceExt};
 use kube_runtime::watcher::{self, Event};
 use serde::Deserialize;
+use std::time::Instant;
 use std::{
     collections::{BTreeSet, HashMap},
     convert::Infallible,
     sync::Once,
     time::Duration,
 };
-use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
 /// Unscheduled and finished pods hold no volume. The watch reports a pod that finishes as deleted.
 const HOLDING_VOLUMES: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 const PAGE_SIZE: u32 = 100;
-const FORBIDDEN_RETRY: Duration = Duration::from_secs(60);
+const WHILE_FORBIDDEN: Backoff = Backoff { start: Duration::from_secs(60), max: Duration::from_secs(60) };
 
 type Pod = Object<PodSpec, NotUsed>;
 
@@ -86,15 +86,13 @@ pub async fn list(client: &Client, namespace: &str) -> Result<PodIndex, ApiError
 /// Keeps the cache's pods of one namespace current.
 pub async fn follow(client: &Client, cache: &SharedCache, namespace: &str) -> Infallible {
     static WARNED: Once = Once::new();
-    let mut failures = 0_u32;
+    let mut retries = Retries::default();
     loop {
         let started = Instant::now();
         let (verb, error) = watch(client, cache, namespace).await;
-        if started.elapsed() > Duration::from_secs(5) {
-            failures = 0;
-        }
+        retries.reset_if_lasted(started);
         debug!(namespace, %error, "The watch on pods failed");
-        if error.is_forbidden() || failures > 0 {
+        if error.is_forbidden() || retries.failures() > 0 {
             // With no pod known, the claim falls back on its back-off, and the driver decides.
             cache.lock().set_pods(namespace, Some(PodIndex::default()));
         }
@@ -104,8 +102,7 @@ pub async fn follow(client: &Client, cache: &SharedCache, namespace: &str) -> In
                 warn!("Retrying in-use volumes on a timer; to resume as their pods stop, grant {permission}")
             });
         }
-        sleep(if error.is_forbidden() { FORBIDDEN_RETRY } else { Backoff::API.after(failures) }).await;
-        failures = failures.saturating_add(1);
+        retries.wait(if error.is_forbidden() { WHILE_FORBIDDEN } else { Backoff::API }).await;
     }
 }
 

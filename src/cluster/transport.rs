@@ -21,6 +21,9 @@ const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 /// The API server itself gives up on a list after a minute.
 const LIST_LIMIT: Duration = Duration::from_secs(65);
 
+/// Long enough for someone to log in through a browser.
+const PLUGIN_LIMIT: Duration = Duration::from_secs(120);
+
 pub type Chunks = BoxStream<'static, Result<Bytes, ApiError>>;
 
 pub struct Transport {
@@ -40,7 +43,8 @@ struct Pool {
 impl Pool {
     async fn open(config: kube::Config) -> Result<Self, String> {
         // This may run a credential plugin.
-        let client = tokio::task::spawn_blocking(|| connector::client(config)).await;
+        let client = timeout(PLUGIN_LIMIT, tokio::task::spawn_blocking(|| connector::client(config))).await;
+        let client = client.map_err(|_| "the credential plugin does not finish")?;
         let client = client.map_err(|error| error.to_string())?.map_err(|error| describe(&error))?;
         Ok(Self { client, retired: CancellationToken::new() })
     }
@@ -119,8 +123,7 @@ impl Transport {
     async fn pool(&self) -> Result<Pool, ApiError> {
         let _one_at_a_time = self.rebuilding.lock().await;
         if self.pool.lock().retired.is_cancelled() {
-            let pool = timeout(REQUEST_LIMIT, Pool::open(self.config.clone())).await;
-            let pool = pool.unwrap_or_else(|_| Err("the credential plugin does not finish".into()));
+            let pool = Pool::open(self.config.clone()).await;
             *self.pool.lock() = pool.map_err(ApiError::Unreachable)?;
         }
         Ok(self.pool.lock().clone())

@@ -1,7 +1,7 @@
 //! Lists and watches claims and volumes in protobuf, which kube-runtime's watcher cannot read.
 
 use super::{
-    ApiError, Client, Permission, WATCH_SECONDS,
+    ApiError, Client, Permission, Retries, WATCH_SECONDS,
     client::{Call, escape, namespaced},
     wire::{Name, Object, Reader},
 };
@@ -11,8 +11,8 @@ use crate::{
     telemetry::{Concern, Health},
 };
 use bytes::Bytes;
-use std::{convert::Infallible, time::Duration};
-use tokio::time::{Instant, sleep};
+use std::convert::Infallible;
+use std::time::Instant;
 use tracing::warn;
 
 const PAGE_SIZE: u32 = 500;
@@ -36,7 +36,7 @@ pub async fn follow<T: Object>(
     mut apply: impl FnMut(Change<T>),
 ) -> Infallible {
     let path = collection::<T>(only.map(ClaimKey::namespace), only.map(ClaimKey::name));
-    let (mut version, mut failures, mut first) = (None, 0_u32, true);
+    let (mut version, mut retries, mut first) = (None, Retries::default(), true);
     loop {
         let started = Instant::now();
         let (verb, result) = match &mut version {
@@ -49,25 +49,20 @@ pub async fn follow<T: Object>(
                 ("list", listed)
             }
         };
-        // Only a watch that has lasted counts as success, or a list followed by a failing watch would spin.
-        let lasted = verb == "watch" && started.elapsed() > Duration::from_secs(5);
-        if lasted {
-            failures = 0;
-        }
+        let lasted = verb == "watch" && retries.reset_if_lasted(started);
         match result {
             Ok(()) if lasted || verb == "list" => continue,
             Ok(()) => {}
             Err(error) if error.code() == Some(410) => version = None,
             Err(error) => {
                 // A server that was away may have been restored to versions below ours, which a watch cannot tell.
-                version.take_if(|_| failures > 0 && !error.is_forbidden());
-                if failures > 0 || !error.is_transient() {
+                version.take_if(|_| retries.failures() > 0 && !error.is_forbidden());
+                if retries.failures() > 0 || !error.is_transient() {
                     health.report(concern, Permission::core(verb, T::RESOURCE).explain(&error));
                 }
             }
         }
-        sleep(Backoff::API.after(failures)).await;
-        failures = failures.saturating_add(1);
+        retries.wait(Backoff::API).await;
     }
 }
 

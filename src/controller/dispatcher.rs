@@ -11,7 +11,12 @@ use crate::{
     model::{Claim, ClaimKey, Notice, Reason, Volume},
     telemetry::{Activity, WorkQueue},
 };
-use futures::{FutureExt, StreamExt, channel::mpsc, future::LocalBoxFuture, stream::FuturesUnordered};
+use futures::{
+    FutureExt, StreamExt,
+    channel::mpsc,
+    future::LocalBoxFuture,
+    stream::{FuturesUnordered, LocalBoxStream},
+};
 use kube_runtime::scheduler::{ScheduleRequest, scheduler};
 use std::{
     collections::{HashMap, HashSet},
@@ -25,7 +30,7 @@ use tracing::{debug, warn};
 /// Claims that are looked up at once for [`Wake::Fetch`].
 const MAX_FETCHES: usize = 4;
 
-/// A claim that this Term has taken up.
+/// A claim that this Term has taken up. It is found by name, as wakes are, and never passes to another UID.
 struct Case {
     progress: Progress,
     /// The last that was known of each, for a claim that leaves the cache while an answer is unrecorded.
@@ -49,13 +54,14 @@ pub struct Dispatcher<'a> {
     fetches: FuturesUnordered<LocalBoxFuture<'a, ()>>,
     pods: PodWatches,
     timers: mpsc::UnboundedSender<ScheduleRequest<ClaimKey>>,
+    due: LocalBoxStream<'static, ClaimKey>,
     queue: WorkQueue,
     stopping: bool,
 }
 
 impl<'a> Dispatcher<'a> {
     pub fn new(controller: &'a Controller, writer: &'a Writer, events: &'a Events) -> Self {
-        let driver = &controller.driver.profile.name;
+        let (driver, (timers, requests)) = (&controller.driver.profile.name, mpsc::unbounded());
         Self {
             controller,
             writer,
@@ -67,16 +73,15 @@ impl<'a> Dispatcher<'a> {
             to_fetch: HashSet::new(),
             fetches: FuturesUnordered::new(),
             pods: PodWatches::new(&controller.client, &controller.cache),
-            timers: mpsc::unbounded().0,
+            timers,
+            due: scheduler(requests).boxed_local(),
             queue: controller.metrics.work_queue(driver),
             stopping: false,
         }
     }
 
     pub async fn run(mut self, stop: impl Future<Output = Duration>) {
-        let (timers, requests) = mpsc::unbounded();
-        self.timers = timers;
-        let (mut due, mut stop) = (pin!(scheduler(requests)), pin!(stop));
+        let mut stop = pin!(stop);
         let mut wakes = self.controller.cache.lock().listen();
         let resync_period = self.controller.settings.resync.unwrap_or(Duration::MAX);
         let (mut resync, mut grace) = (pin!(sleep(resync_period)), pin!(sleep(Duration::MAX)));
@@ -91,7 +96,7 @@ impl<'a> Dispatcher<'a> {
                 () = &mut grace => return warn!("Leaving unfinished work to the next leader"),
                 Some(finished) = self.tasks.next() => self.finish(finished),
                 Some(()) = self.fetches.next() => {}
-                Some(key) = due.next() => self.advance(&key),
+                Some(key) = self.due.next() => self.advance(&key),
                 Some(wake) = wakes.recv() => match wake {
                     Wake::Claim(key) => self.advance(&key),
                     Wake::Fetch(key) => drop(self.to_fetch.insert(key)),

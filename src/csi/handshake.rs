@@ -9,6 +9,7 @@ use super::{
     verdict::Witness,
 };
 use crate::{
+    cluster::Retries,
     decide::{Backoff, Expansion},
     model::{Code, Failure, text},
     telemetry::{Concern, Metrics, Telemetry},
@@ -44,7 +45,7 @@ pub struct Driver {
 impl Driver {
     /// Waits for as long as it takes: in a new pod the driver often starts after its sidecars.
     pub async fn wait_for(socket: &Path, limit: Duration, telemetry: &Telemetry) -> Self {
-        let mut failures = 0_u32;
+        let mut retries = Retries::default();
         loop {
             match Self::connect(socket, limit, telemetry.metrics.clone()).await {
                 Ok(driver) => {
@@ -56,8 +57,7 @@ impl Driver {
                     telemetry.health.report(Concern::Driver, problem);
                 }
             }
-            tokio::time::sleep(RECONNECT.after(failures)).await;
-            failures = failures.saturating_add(1);
+            retries.wait(RECONNECT).await;
         }
     }
 

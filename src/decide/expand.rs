@@ -4,10 +4,9 @@ use super::{
     Answer, Blocker, Call, Expansion, Goal, Grown, Memory, Step, Usage, View, Wait,
     target::{self, Target},
 };
-use crate::model::{
-    ClaimEdit, ConditionKind::*, Failure, FailureClass, Quantity, Reason, ResizeState, ResizeStatus, VolumeEdit,
-};
+use crate::model::{ConditionKind::*, Failure, FailureClass, Quantity, Reason, ResizeState, ResizeStatus, VolumeEdit};
 
+pub const CANNOT_EXPAND: &str = "the driver cannot expand volumes";
 const NODE_STEP_MESSAGE: &str = "Waiting for user to (re-)start a pod to finish file system resize of volume on node.";
 
 pub fn next(view: &View, memory: &Memory) -> Step {
@@ -17,7 +16,7 @@ pub fn next(view: &View, memory: &Memory) -> Step {
     }
     if let Some((about, Answer::Expand { target, result })) = &memory.answer {
         return match result {
-            _ if *about != volume.uid => nothing_to_record(),
+            _ if *about != volume.uid => Step::nothing_to_record(),
             Ok(grown) => record_growth(view, memory, *target, *grown),
             Err(failure) => record_failure(view, memory, *target, failure),
         };
@@ -50,10 +49,6 @@ fn unsupported(view: &View, cause: &str) -> Step {
     Step::Blocked(Blocker::Unsupported, failure_message(view, &cause))
 }
 
-fn nothing_to_record() -> Step {
-    Step::Record { edit: ClaimEdit::default(), notice: None }
-}
-
 /// The annotation must go once the node has acted, or the next resize would take it for a new debt.
 fn drop_spent_annotation(View { claim, volume, .. }: &View) -> Option<Step> {
     let status = &claim.resize;
@@ -81,7 +76,7 @@ fn clear_leftover_marks(View { claim, volume, .. }: &View) -> Step {
 fn pursue(view: &View, memory: &Memory, target: Quantity) -> Step {
     let View { claim, volume, rules, .. } = view;
     if rules.expansion == Expansion::Unsupported {
-        return unsupported(view, "the driver cannot expand volumes");
+        return unsupported(view, CANNOT_EXPAND);
     }
     if target.bytes().is_none() {
         return unsupported(view, &format!("the request exceeds the {} bytes that CSI can express", i64::MAX));
@@ -112,8 +107,7 @@ fn mark(view: &View, memory: &Memory, target: Quantity, goal: Goal) -> ResizeSta
         None => !status.conditions.has(FileSystemResizePending) && memory.hold.is_none_or(|hold| hold.is_for(goal)),
     };
     if !is_retry {
-        // Going straight on from a failure is no transition for `Resizing`.
-        status.conditions.0.retain(|condition| condition.kind == Resizing && memory.hold.is_some());
+        status.conditions.clear();
     }
     if !status.conditions.has(Resizing) {
         status.conditions.set(Resizing, "", "");
@@ -163,7 +157,7 @@ fn record_growth(view: &View, memory: &Memory, target: Quantity, grown: Grown) -
         return Step::WriteVolume { edit, needs_live: false };
     }
     if status.allocated.is_some_and(|allocated| allocated != target) {
-        return nothing_to_record();
+        return Step::nothing_to_record();
     }
 
     if finished {
@@ -203,7 +197,7 @@ fn hand_to_node(status: &mut ResizeStatus, recover: bool, tracked: bool) {
 fn record_failure(view: &View, memory: &Memory, target: Quantity, failure: &Failure) -> Step {
     let mut status = view.claim.resize.clone();
     if !awaits_answer(&status, target) || status.capacity >= target {
-        return nothing_to_record();
+        return Step::nothing_to_record();
     }
     let (state, is_final) = match failure.class_for_expand() {
         FailureClass::Infeasible => (Some(ResizeState::ControllerResizeInfeasible), true),

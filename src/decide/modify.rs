@@ -2,9 +2,11 @@
 
 use super::{Answer, Blocker, Call, Goal, Memory, Step, View, Wait};
 use crate::model::{
-    ClaimEdit, Class, Classes, ConditionKind::*, Failure, FailureClass, Modification, ModifyState, Reason, VolumeEdit,
+    Class, Classes, ConditionKind::*, Failure, FailureClass, Modification, ModifyState, Reason, VolumeEdit,
 };
 use std::sync::Arc;
+
+pub const CANNOT_MODIFY: &str = "the driver cannot modify volumes";
 
 pub fn next(view: &View, memory: &Memory) -> Step {
     let View { claim, volume, rules, .. } = view;
@@ -13,7 +15,7 @@ pub fn next(view: &View, memory: &Memory) -> Step {
     }
     if let Some((about, Answer::Modify { class, result })) = &memory.answer {
         return match result {
-            _ if *about != volume.uid => nothing_to_record(),
+            _ if *about != volume.uid => Step::nothing_to_record(),
             Ok(()) => record_success(view, class),
             Err(failure) => record_failure(view, class, failure),
         };
@@ -54,10 +56,6 @@ fn unsupported(message: String) -> Step {
     Step::Blocked(Blocker::Unsupported, message)
 }
 
-fn nothing_to_record() -> Step {
-    Step::Record { edit: ClaimEdit::default(), notice: None }
-}
-
 fn cancel(view: &View) -> Step {
     let mut status = view.claim.modify.clone();
     if !status.conditions.has(ModifyingVolume) || view.volume.in_tree {
@@ -73,7 +71,7 @@ fn pursue(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
         return unsupported(format!("volume {:?} is an in-tree volume, which cannot be modified", volume.name));
     }
     if !view.rules.driver_modifies {
-        return unsupported(format!("CSI driver {} cannot modify volumes", volume.driver));
+        return unsupported(CANNOT_MODIFY.into());
     }
     match view.classes {
         Classes::Unavailable(cause) => unsupported(format!("cannot read VAC {name:?}: {cause}")),
@@ -104,6 +102,8 @@ fn apply(view: &View, memory: &Memory, class: &Arc<Class>, attempt: Attempt) -> 
     let name = &class.name;
     if !awaits_answer(view, name) || !claim.modify.conditions.has(ModifyingVolume) {
         let mut status = claim.modify.clone();
+        // Any error there was about another class.
+        status.conditions.clear();
         status.underway = Some(Modification { target: name.clone(), state: ModifyState::InProgress });
         status.conditions.set(ModifyingVolume, "", &format!("Modifying volume to {name:?} is in progress."));
         return Step::Begin { edit: status.into(), new_target: attempt == Attempt::Chosen };
@@ -141,7 +141,7 @@ fn record_success(view: &View, class: &str) -> Step {
 
 fn record_failure(view: &View, class: &str, failure: &Failure) -> Step {
     let (Failure::Rpc { message, .. }, true) = (failure, awaits_answer(view, class)) else {
-        return nothing_to_record();
+        return Step::nothing_to_record();
     };
     let (state, outlook) = match failure.class_for_modify() {
         FailureClass::Infeasible => (ModifyState::Infeasible, "failed. Waiting for retry."),

@@ -1,7 +1,7 @@
 //! Where an operation stands, as an onlooker can tell from the objects alone.
-//! It asks the controller's own decision code, so reports and behaviour cannot disagree.
+//! It asks the controller's own decision code, so a report cannot follow other rules than the controller does.
 
-use super::{Blocker, Call, Memory, Operation, Step, View, Wait};
+use super::{Blocker, Call, Memory, Operation, Step, View, Wait, expand, modify};
 use crate::model::{Code, Condition, ConditionKind::*, ModifyState, ResizeState, VolumeEdit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,10 @@ pub enum Stage {
     /// Kubelet failed, and is trying again.
     NodeFailing,
     NodeInfeasible,
+    /// The resizer's last try was refused for a cause that may pass.
     Blocked,
+    /// The request, the volume or the deployment must change.
+    Unsupported,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,7 +36,7 @@ pub struct Standing {
 }
 
 impl Stage {
-    pub const ALL: [Self; 10] = {
+    pub const ALL: [Self; 11] = {
         use Stage::*;
         [
             Queued,
@@ -46,6 +49,7 @@ impl Stage {
             NodeFailing,
             NodeInfeasible,
             Blocked,
+            Unsupported,
         ]
     };
 
@@ -61,11 +65,28 @@ impl Stage {
             Self::NodeFailing => "NodeFailing",
             Self::NodeInfeasible => "NodeInfeasible",
             Self::Blocked => "Blocked",
+            Self::Unsupported => "Unsupported",
         }
     }
 }
 
 impl Standing {
+    /// Takes in the latest Warning since the stage began. An uncertain failure, any failure with recovery turned off,
+    /// and what only the running resizer can know are told in events alone.
+    pub fn warned(&mut self, operation: Operation, warning: String) {
+        let refused =
+            Code::INFEASIBLE.iter().any(|code| warning.contains(&format!("failed: rpc error: code = {code} desc")));
+        let incapable = warning.ends_with(expand::CANNOT_EXPAND) || warning.ends_with(modify::CANNOT_MODIFY);
+        self.stage = match self.stage {
+            Stage::Queued if incapable => Stage::Unsupported,
+            Stage::Queued => Stage::Blocked,
+            Stage::InProgress if refused && operation == Operation::Expand => Stage::Infeasible,
+            Stage::InProgress => Stage::Retrying,
+            _ => return,
+        };
+        self.message = Some(warning);
+    }
+
     /// `None` if the operation has nothing left to do.
     pub fn of(operation: Operation, view: &View) -> Option<Self> {
         let claim = view.claim;
@@ -100,7 +121,9 @@ impl Standing {
             Step::Blocked(Blocker::Class(class), _) | Step::FindClass(class) => {
                 Self { subject: Some(class), ..at(Stage::ClassMissing, None) }
             }
-            Step::Blocked(Blocker::Unsupported, message) => Self { message: Some(message), ..at(Stage::Blocked, None) },
+            Step::Blocked(Blocker::Unsupported, message) => {
+                Self { message: Some(message), ..at(Stage::Unsupported, None) }
+            }
             Step::Begin { new_target: false, .. } if node_refused => at(Stage::NodeInfeasible, node_error),
             Step::Begin { .. } | Step::WriteVolume { .. } => at(Stage::Queued, None),
             Step::Wait(Wait::Node) if node_error.is_some() => at(Stage::NodeFailing, node_error),

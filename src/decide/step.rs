@@ -34,6 +34,13 @@ pub enum Step {
     },
 }
 
+impl Step {
+    /// Ends an attempt whose answer no longer applies.
+    pub fn nothing_to_record() -> Self {
+        Self::Record { edit: ClaimEdit::default(), notice: None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wait {
     Driver,

@@ -2,7 +2,7 @@
 
 use super::{Candidate, LeaseName, Leases, Move, Office, Term, Timings, WallTime};
 use crate::{
-    cluster::{ApiError, Client, Permission, Subject, WATCH_SECONDS},
+    cluster::{ApiError, Client, Permission, Retries, Subject},
     decide::Backoff,
     telemetry::{Concern, Telemetry},
 };
@@ -60,7 +60,7 @@ impl Campaign {
         info!(lease = %self.leases.name, identity = LeaseName::identity(), "Campaigning for the Lease");
         let mut office = Office::default();
         let pulse = self.telemetry.health.election_pulse();
-        let (mut watch, mut watch_failures) = (None, 0);
+        let (mut watch, mut watch_retries) = (None, Retries::default());
         let mut holder = None;
         self.candidate.set_watching(false);
         loop {
@@ -76,7 +76,7 @@ impl Campaign {
                     pulse.expect_by(due);
                     let events = watch.get_or_insert_with(|| self.watch(Duration::ZERO, false));
                     if let Ok(Some(heard)) = timeout_at(due.into(), events.next()).await
-                        && let Some(next) = self.hear(heard, &mut watch_failures)
+                        && let Some(next) = self.hear(heard, &mut watch_retries)
                     {
                         watch = Some(next);
                     }
@@ -152,7 +152,7 @@ impl Campaign {
     }
 
     /// Returns the next watch, if this one is over.
-    fn hear(&mut self, heard: Heard, failures: &mut u32) -> Option<BoxStream<'static, Heard>> {
+    fn hear(&mut self, heard: Heard, retries: &mut Retries) -> Option<BoxStream<'static, Heard>> {
         let closed = match heard {
             Heard::Opened => {
                 self.candidate.set_watching(true);
@@ -168,14 +168,14 @@ impl Campaign {
             Heard::Closed(error) => error,
         };
         let Some(error) = closed else {
-            *failures = 0;
+            *retries = Retries::default();
             return Some(self.watch(Duration::ZERO, false));
         };
         debug!(%error, "The watch on the Lease failed");
         self.candidate.set_watching(false);
-        *failures = failures.saturating_add(1);
+
         if !error.is_forbidden() {
-            return Some(self.watch(Backoff::API.after(*failures - 1), error.code() == Some(410)));
+            return Some(self.watch(retries.fail(Backoff::API), error.code() == Some(410)));
         }
         if !std::mem::replace(&mut self.warned_of_watch, true) {
             let permission = Permission::lease("watch", &self.leases.name.namespace);
@@ -191,7 +191,7 @@ impl Campaign {
             let opened = Instant::now();
             let changes = open.await?.map_ok(|lease| Heard::Changed(lease.map(Box::new)));
             let end = async move {
-                let cut_short = opened.elapsed() < Duration::from_secs(u64::from(WATCH_SECONDS) / 5);
+                let cut_short = !Retries::has_lasted(opened);
                 Ok(Heard::Closed(cut_short.then(|| ApiError::Unreachable("the watch ended early".into()))))
             };
             Ok::<_, ApiError>(

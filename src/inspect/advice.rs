@@ -30,14 +30,15 @@ impl Advice {
         Self { command: Some(command), ..self }
     }
 
-    pub fn printable(self) -> Self {
+    /// Safe for a terminal, and with its command beginning with `kubectl`.
+    pub fn shown(self, kubectl: &str) -> Self {
         let clean = |text: String| text::printable(&text);
         Self {
             waiting_for: self.waiting_for,
             subject: self.subject.map(clean),
             explanation: clean(self.explanation),
             next_step: self.next_step.map(clean),
-            command: self.command.map(clean),
+            command: self.command.map(|command| clean(command.replacen("kubectl", kubectl, 1))),
         }
     }
 }
@@ -89,7 +90,9 @@ pub fn unfinished(facts: &Facts) -> Advice {
             "The volume has grown, but kubelet failed to grow the file system. It tries again.",
             "Read the log of the driver's node plugin on the pod's node.",
         ),
-        (Stage::Blocked, _) => Advice::new(Party::User, "The resizer cannot go on.", "Change what the message names."),
+        (Stage::Blocked | Stage::Unsupported, _) => {
+            Advice::new(Party::User, "The resizer cannot go on.", "Change what the message names.")
+        }
     };
     Advice { subject: standing.subject.clone(), ..advice }
 }

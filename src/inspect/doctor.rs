@@ -1,9 +1,7 @@
 //! `doctor`: checks everything that a sidecar with these flags needs, a line each.
 
 use super::{
-    Failure,
-    leadership::Leadership,
-    rbac,
+    Failure, leadership, rbac,
     terminal::{self, Tone},
 };
 use crate::{
@@ -87,7 +85,10 @@ impl Doctor<'_> {
                 self.say(Tone::Waiting, "timings", "--leader-election is off, so only one replica may ever run")
             }
         }
-        if let Some(why) = options.check().err().filter(|why| options.check_timings().err().as_ref() != Some(why)) {
+        if !options.has_flags {
+            self.say(Tone::Waiting, "flags", "none given, and none found on process 1, so this checks the defaults");
+        }
+        if let Err(why) = options.check_pairs() {
             self.say(Tone::Bad, "flags", &why);
         }
         options.warnings().iter().for_each(|warning| self.say(Tone::Waiting, "flags", warning));
@@ -133,7 +134,13 @@ impl Doctor<'_> {
     ) -> Result<Vec<&'p Permission>, ApiError> {
         let mut missing = Vec::new();
         for (permission, need) in needed {
-            let granted = permission.is_granted(client).await?;
+            let granted = match permission.is_granted(client).await {
+                Err(error) if error.is_forbidden() => {
+                    self.say(Tone::Waiting, "permission", &format!("not checked: {error}"));
+                    break;
+                }
+                review => review?,
+            };
             match need {
                 _ if granted => self.say(Tone::Good, "permission", &permission.to_string()),
                 Need::Required => self.say(Tone::Bad, "permission", &format!("{permission} is missing")),
@@ -173,10 +180,9 @@ impl Doctor<'_> {
             return self.say(Tone::Waiting, "Lease", "not checked: its name comes from the driver");
         };
         match Leases::new(client, name.clone(), Default::default()).read().await {
-            Ok(Some(stored)) => match Leadership::of(&name, &stored.record) {
-                Leadership::Held(by) => self.say(Tone::Good, "Lease", &by),
-                Leadership::Vacant(why) => self.say(Tone::Waiting, "Lease", &why),
-                Leadership::NoLease | Leadership::Unknown => {}
+            Ok(Some(stored)) => match leadership::holder(&name, &stored.record) {
+                Ok(by) => self.say(Tone::Good, "Lease", &by),
+                Err(why) => self.say(Tone::Waiting, "Lease", &why),
             },
             Ok(None) => {
                 self.say(Tone::Waiting, "Lease", &format!("the Lease {name} does not exist, so no replica has led yet"))

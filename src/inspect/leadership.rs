@@ -25,24 +25,12 @@ pub enum Leadership {
 }
 
 impl Leadership {
-    pub fn of(lease: &LeaseName, record: &Record) -> Self {
-        let silent = Timestamp::now().as_second() - record.renewed.second();
-        let (holder, ago) = (text::tidy(&record.holder), age(silent));
-        if holder.is_empty() {
-            Self::Vacant(format!("the Lease {lease} was released {ago} ago"))
-        } else if silent > record.duration.unwrap_or_default().as_secs() as i64 + CLOCK_SLACK_SECONDS {
-            Self::Vacant(format!("the Lease {lease} has expired: {holder} last renewed it {ago} ago"))
-        } else {
-            Self::Held(format!("the Lease {lease} is held by {holder}, renewed {ago} ago"))
-        }
-    }
-
     /// Among `leases`. A `pinned` volume may be served by a Lease of its node's.
     pub fn find(leases: &[Lease], driver: &str, pinned: bool) -> Self {
         let name = LeaseName::for_driver(driver, None);
         let of = |lease: &Lease| {
             let name = LeaseName { namespace: lease.namespace()?, name: lease.name_any() };
-            Some(Self::of(&name, &election::stored(lease).ok()?.record))
+            Some(holder(&name, &election::stored(lease).ok()?.record).map_or_else(Self::Vacant, Self::Held))
         };
         let shared = leases.iter().filter(|lease| lease.name_any() == name).filter_map(of);
         let per_node = pinned && leases.iter().any(|lease| lease.name_any().starts_with(&format!("{name}-")));
@@ -51,6 +39,19 @@ impl Leadership {
             _ if per_node => Self::Unknown,
             other => other.unwrap_or(Self::NoLease),
         }
+    }
+}
+
+/// Says who holds the Lease, or why nobody does.
+pub fn holder(lease: &LeaseName, record: &Record) -> Result<String, String> {
+    let silent = Timestamp::now().as_second() - record.renewed.second();
+    let (holder, ago) = (text::tidy(&record.holder), age(silent));
+    if holder.is_empty() {
+        Err(format!("the Lease {lease} was released {ago} ago"))
+    } else if silent > record.duration.unwrap_or_default().as_secs() as i64 + CLOCK_SLACK_SECONDS {
+        Err(format!("the Lease {lease} has expired: {holder} last renewed it {ago} ago"))
+    } else {
+        Ok(format!("the Lease {lease} is held by {holder}, renewed {ago} ago"))
     }
 }
 

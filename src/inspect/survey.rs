@@ -3,15 +3,18 @@
 //! Only the claim must be readable. Anything else that this user may not read makes the answer less exact.
 
 use super::{
+    Cluster,
     advice::{self, Facts},
     leadership::{self, Leadership},
     report::{Advice, Report},
     terminal::Tone,
 };
 use crate::{
-    cluster::{ApiError, Client, classes, pods},
+    cluster::{ApiError, Client, classes, pods, watch},
     decide::{Operation, Placement, Rules, Stage, Standing, Usage, View},
-    model::{Claim, ClaimRef, Classes, Disk, ResizeState, Uid, Version, Volume, text},
+    model::{
+        Claim, ClaimRef, Class, Classes, ConditionKind, Disk, ModifyState, ResizeState, Uid, Version, Volume, text,
+    },
 };
 use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Event, storage::v1::StorageClass},
@@ -24,6 +27,7 @@ use tokio::sync::OnceCell;
 /// Reads each list at most once, and only if a claim needs it.
 pub struct Survey<'a> {
     client: &'a Client,
+    kubectl: &'a str,
     namespace: Option<&'a str>,
     classes: OnceCell<Option<Classes>>,
     leases: OnceCell<Option<Vec<Lease>>>,
@@ -32,9 +36,19 @@ pub struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(client: &'a Client, namespace: Option<&'a str>) -> Self {
+    pub fn new(Cluster { client, kubectl }: &'a Cluster, namespace: Option<&'a str>) -> Self {
         let (classes, leases, warnings, pods) = Default::default();
-        Self { client, namespace, classes, leases, warnings, pods }
+        Self { client, kubectl, namespace, classes, leases, warnings, pods }
+    }
+
+    pub async fn all(&mut self) -> Result<Vec<Report>, ApiError> {
+        let (mut claims, mut reports) = (Vec::new(), Vec::new());
+        watch::list(self.client, self.namespace, |claim: Claim| claims.extend((!claim.is_settled()).then_some(claim)))
+            .await?;
+        for claim in &claims {
+            reports.extend(self.unfinished(claim).await?);
+        }
+        Ok(reports)
     }
 
     /// At least one report: if nothing is unfinished, one that says so.
@@ -54,7 +68,7 @@ impl<'a> Survey<'a> {
                 Ok(Some(_)) | Err(_) => ("Done", Tone::Good, advice::done()),
             },
         };
-        Ok(vec![report(claim, None, Operation::Expand, state, tone, advice)])
+        Ok(vec![report(claim, None, Operation::Expand, state, tone, advice.shown(self.kubectl))])
     }
 
     pub async fn unfinished(&mut self, claim: &Claim) -> Result<Vec<Report>, ApiError> {
@@ -69,11 +83,18 @@ impl<'a> Survey<'a> {
                     claim.class.is_some() && claim.class != claim.modify.current,
                 ];
                 let blocked = |(operation, _)| {
-                    report(claim, None, operation, "Blocked", Tone::Bad, advice::unserved(claim, other.as_ref()))
+                    report(
+                        claim,
+                        None,
+                        operation,
+                        "Blocked",
+                        Tone::Bad,
+                        advice::unserved(claim, other.as_ref()).shown(self.kubectl),
+                    )
                 };
                 return Ok(Operation::BOTH.into_iter().zip(wants).filter(|(_, wants)| *wants).map(blocked).collect());
             }
-            Err(error) if error.is_forbidden() => assumed_volume(claim),
+            Err(ApiError::Malformed(_) | ApiError::Status { code: 403, .. }) => assumed_volume(claim),
             Err(error) => return Err(error),
         };
         let (rules, usage, classes) = (Rules::default(), self.usage(claim).await, self.classes(claim).await);
@@ -97,22 +118,22 @@ impl<'a> Survey<'a> {
 
     async fn describe(&self, view: &View<'_>, operation: Operation, mut standing: Standing) -> Report {
         let View { claim, volume, .. } = view;
-        let hopeless = match standing.stage {
-            Stage::Infeasible | Stage::Blocked => true,
-            Stage::NodeInfeasible => claim.resize.allocated == Some(claim.request),
-            _ => false,
-        };
-        // An uncertain failure, and what only the resizer can know, are told in events alone.
         if let (Stage::Queued | Stage::InProgress, Some(since)) = (standing.stage, standing.since)
             && let Some(warning) = self.warning(claim, operation, since).await
         {
-            standing.stage = if standing.stage == Stage::Queued { Stage::Blocked } else { Stage::Retrying };
-            standing.message = Some(warning);
+            standing.warned(operation, warning);
         }
-        let leases = self.leases.get_or_init(|| leadership::leases(self.client)).await.as_ref();
-        let leadership = match leases.filter(|_| !volume.driver.is_empty()) {
-            Some(leases) => Leadership::find(leases, &volume.driver, volume.affinity.is_some()),
-            None => Leadership::Unknown,
+        let hopeless = match standing.stage {
+            Stage::Infeasible | Stage::Unsupported => true,
+            Stage::NodeInfeasible => claim.resize.allocated == Some(claim.request),
+            _ => false,
+        };
+        let leadership = match standing.stage {
+            Stage::Queued | Stage::InProgress | Stage::Retrying if !volume.driver.is_empty() => {
+                let leases = self.leases.get_or_init(|| leadership::leases(self.client)).await.as_ref();
+                leases.map_or(Leadership::Unknown, |it| Leadership::find(it, &volume.driver, volume.affinity.is_some()))
+            }
+            _ => Leadership::Unknown,
         };
         let advice = advice::unfinished(&Facts { view, operation, standing: &standing, leadership: &leadership });
         let tone = if standing.message.is_some() && !matches!(standing.stage, Stage::InProgress | Stage::NodePending) {
@@ -124,7 +145,7 @@ impl<'a> Survey<'a> {
             age_seconds: standing.since.map(|since| Timestamp::now().as_second().saturating_sub(since).max(0)),
             message: standing.message.filter(|_| tone == Tone::Bad).map(|message| text::printable(&message)),
             hopeless,
-            ..report(claim, Some(volume), operation, standing.stage.as_str(), tone, advice)
+            ..report(claim, Some(volume), operation, standing.stage.as_str(), tone, advice.shown(self.kubectl))
         }
     }
 
@@ -146,9 +167,8 @@ impl<'a> Survey<'a> {
         }
         let listed = self.classes.get_or_init(async || classes::list(self.client).await.ok()).await.clone();
         // For a user who may not list them, the claim itself tells whether its class was found.
-        let pending = claim.modify.underway.as_ref().is_some_and(|it| it.state == crate::model::ModifyState::Pending);
-        let assumed =
-            named.filter(|_| !pending).map(|name| crate::model::Class { name: name.clone(), ..Default::default() });
+        let pending = claim.modify.underway.as_ref().is_some_and(|it| it.state == ModifyState::Pending);
+        let assumed = named.filter(|_| !pending).map(|name| Class { name: name.clone(), ..Default::default() });
         listed.unwrap_or_else(|| assumed.collect())
     }
 
@@ -169,11 +189,11 @@ impl<'a> Survey<'a> {
     }
 }
 
-/// For a user who may not read volumes: the one that the claim's status implies, of an unknown driver.
+/// For a volume that cannot be read: the one that the claim's status implies, of an unknown driver.
 fn assumed_volume(claim: &Claim) -> Volume {
     let status = &claim.resize;
     let at_node = status.state.as_ref().is_some_and(ResizeState::is_at_node)
-        || status.conditions.has(crate::model::ConditionKind::FileSystemResizePending);
+        || status.conditions.has(ConditionKind::FileSystemResizePending);
     Volume {
         name: claim.volume.as_str().into(),
         uid: Uid::default(),
@@ -224,7 +244,7 @@ fn report(
         state,
         age_seconds: None,
         message: None,
-        advice: advice.printable(),
+        advice,
         tone,
         hopeless: false,
     }

@@ -1,10 +1,6 @@
 //! Standard output, with colour only on a terminal.
 
-use super::Failure;
-use std::{
-    io::{ErrorKind, IsTerminal, Write},
-    process::ExitCode,
-};
+use std::io::{ErrorKind, IsTerminal, Write};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tone {
@@ -28,10 +24,10 @@ impl Tone {
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.
-pub fn print(text: &str) -> Result<ExitCode, Failure> {
+pub fn print(text: &str) -> std::io::Result<()> {
     match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error),
+        _ => Ok(()),
     }
 }
 

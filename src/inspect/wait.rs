@@ -1,6 +1,6 @@
 //! `wait`: follows one claim until it has its size and class, for scripts.
 
-use super::{Failure, find, render, report::Report, survey::Survey, terminal};
+use super::{Cluster, Failure, find, render, report::Report, survey::Survey, terminal};
 use crate::{
     cluster::{
         ApiError, Client,
@@ -9,24 +9,36 @@ use crate::{
     model::{Claim, ClaimKey},
     telemetry::{Concern, Health},
 };
-use std::{convert::Infallible, io::Write, process::ExitCode, time::Duration};
+use std::{
+    convert::Infallible,
+    io::Write,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 use tokio::{sync::mpsc, time::timeout};
 
 /// Pods, classes and Leases change without the claim, and a user may lack `watch`.
-const LOOK_AGAIN: Duration = Duration::from_secs(2);
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+/// The first look gets this long, however short the timeout.
+const FIRST_LOOK: Duration = Duration::from_secs(15);
 
-pub async fn wait(client: &Client, key: ClaimKey, limit: Duration) -> Result<ExitCode, Failure> {
+pub async fn wait(cluster: &Cluster, key: ClaimKey, limit: Duration) -> Result<ExitCode, Failure> {
+    let (mut vigil, started) = (
+        Vigil { cluster, claim: Claim::default(), reports: Vec::new(), shown: Vec::new(), trouble: None },
+        Instant::now(),
+    );
     // A live read, since a cached one could be from before the edit that the script has just made.
-    let mut vigil = Vigil { client, claim: find(client, &key).await?, reports: Vec::new(), shown: Vec::new() };
-    if let Some(status) = vigil.look().await? {
+    let first = timeout(limit.max(FIRST_LOOK), async { vigil.look(find(&cluster.client, &key).await?).await });
+    if let Some(status) = first.await.map_err(|_| "timed out: the API server does not answer")?? {
         return Ok(status);
     }
     let (changed, versions) = mpsc::unbounded_channel();
     let outcome = tokio::select! {
-        never = follow(client, &key, changed) => match never {},
-        outcome = timeout(limit, vigil.keep(versions)) => outcome,
+        never = follow(&cluster.client, &key, changed) => match never {},
+        outcome = timeout(limit.saturating_sub(started.elapsed()), vigil.keep(versions)) => outcome,
     };
-    outcome.unwrap_or_else(|_| vigil.give_up(&format!("timed out after {limit:?}")))
+    let trouble = vigil.trouble.as_ref().map(|error| format!("; the last look failed: {error}")).unwrap_or_default();
+    outcome.unwrap_or_else(|_| vigil.give_up(&format!("timed out after {limit:?}{trouble}")))
 }
 
 /// Every version of the claim, so that no stage passes unseen.
@@ -40,10 +52,11 @@ async fn follow(client: &Client, key: &ClaimKey, changed: mpsc::UnboundedSender<
 }
 
 struct Vigil<'a> {
-    client: &'a Client,
+    cluster: &'a Cluster,
     claim: Claim,
     reports: Vec<Report>,
     shown: Vec<String>,
+    trouble: Option<Failure>,
 }
 
 impl Vigil<'_> {
@@ -52,31 +65,30 @@ impl Vigil<'_> {
             let newer = match timeout(LOOK_AGAIN, versions.recv()).await {
                 Ok(Some(claim)) if claim.version <= self.claim.version => continue,
                 Ok(Some(claim)) => Ok(claim),
-                _ => find(self.client, &self.claim.key).await,
+                _ => find(&self.cluster.client, &self.claim.key).await,
             };
-            let outcome = async {
-                self.claim = newer?;
-                self.look().await
-            };
-            match outcome.await {
+            let outcome = async { self.look(newer?).await };
+            self.trouble = match outcome.await {
                 Ok(Some(status)) => return Ok(status),
                 // An API server that is away for a moment is one more thing to wait for.
                 Err(error) if !error.downcast_ref().is_some_and(ApiError::is_transient) => return Err(error),
-                Ok(None) | Err(_) => {}
-            }
+                other => other.err(),
+            };
         }
     }
 
     /// Shows what is new. Returns the exit status once there is one.
-    async fn look(&mut self) -> Result<Option<ExitCode>, Failure> {
+    async fn look(&mut self, claim: Claim) -> Result<Option<ExitCode>, Failure> {
+        self.claim = claim;
         let Claim { key, resize, modify, .. } = &self.claim;
-        let mut survey = Survey::new(self.client, Some(key.namespace()));
+        let mut survey = Survey::new(self.cluster, Some(key.namespace()));
         self.reports =
             if self.claim.bound { survey.unfinished(&self.claim).await? } else { survey.explain(&self.claim).await? };
         if self.reports.is_empty() {
             let class =
                 modify.current.as_deref().map(|class| format!(" and class {}", crate::model::text::printable(class)));
-            return terminal::print(&format!("{key} has {}{}", resize.capacity, class.unwrap_or_default())).map(Some);
+            terminal::print(&format!("{key} has {}{}", resize.capacity, class.unwrap_or_default()))?;
+            return Ok(Some(ExitCode::SUCCESS));
         }
         let stages: Vec<_> = self.reports.iter().map(stage).collect();
         for line in stages.iter().filter(|line| !self.shown.contains(line)) {

@@ -26,6 +26,7 @@ pub use volume::{ClaimRef, Volume, VolumeEdit};
 
 /// Annotations that kubelet and other controllers read or write.
 pub mod annotation {
+    pub const STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
     pub const STORAGE_RESIZER: &str = "volume.kubernetes.io/storage-resizer";
     pub const NODE_EXPANSION_NOT_REQUIRED: &str = "volume.kubernetes.io/node-expansion-not-required";
     pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";

@@ -209,7 +209,7 @@ impl ControlPlane {
     }
 }
 
-/// Returns the authority's certificate.
+/// Returns the authority's certificate. The name `self-signed.test` is served with one that is its own authority.
 fn write_certificates(folder: &Path) -> Result<Vec<u8>> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -219,6 +219,12 @@ fn write_certificates(folder: &Path) -> Result<Vec<u8>> {
     fs::write(folder.join("ca.crt"), authority.pem())?;
     fs::write(folder.join("tls.crt"), certificate.pem())?;
     fs::write(folder.join("tls.key"), key.serialize_pem())?;
+    for name in ["self-signed", "impostor"] {
+        let (mut own, key) = (CertificateParams::new(["self-signed.test".into()])?, KeyPair::generate()?);
+        own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        fs::write(folder.join(format!("{name}.crt")), own.self_signed(&key)?.pem())?;
+        fs::write(folder.join(format!("{name}.key")), key.serialize_pem())?;
+    }
     Ok(authority.der().to_vec())
 }
 
@@ -226,6 +232,7 @@ fn write_certificates(folder: &Path) -> Result<Vec<u8>> {
 const API_SERVER_FLAGS: &str = "
     --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
     --service-cluster-ip-range=10.0.0.0/24 --tls-cert-file=tls.crt --tls-private-key-file=tls.key
+    --tls-sni-cert-key=self-signed.crt,self-signed.key
     --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
     --service-account-key-file=tls.crt --service-account-signing-key-file=tls.key
     --service-account-issuer=https://kubernetes.default.svc

@@ -50,6 +50,8 @@ async fn a_bad_value_exits_2_and_names_the_flag() {
         (&["--leader-election", "--leader-election-lease-duration=10s"], "--leader-election-lease-duration"),
         (&["--leader-election", "--leader-election-renew-deadline=6s"], "--leader-election-renew-deadline"),
         (&["--node-deployment"], "NODE_NAME"),
+        (&["--v=2", "doctor"], "doctor must come before the flags"),
+        (&["stauts"], "status"),
     ];
     for (args, named) in cases {
         let (status, error) = fails(args).await;
@@ -159,4 +161,19 @@ async fn without_the_flag_no_kubeconfig_is_used() {
     let output = process::output(command).await;
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("pass --kubeconfig to run outside a cluster"));
+}
+
+#[tokio::test]
+async fn a_serving_certificate_that_is_its_own_authority_is_trusted_only_if_it_is_the_one_configured() {
+    let scene = scene().await;
+    for (trusted, status, answer) in [("impostor", 503, "invalid peer certificate"), ("self-signed", 200, "ok")] {
+        let pod = scene.pod().serving();
+        let authority = format!(
+            "tls-server-name: self-signed.test\n      certificate-authority: {}/{trusted}.crt",
+            scene.plane.folder.display()
+        );
+        let config = yaml(&scene, &pod, &format!("token: {}", pod.account.token));
+        fs::write(pod.kubeconfig(), config.replace("certificate-authority: ca.crt", &authority)).unwrap();
+        pod.start().until_route("/readyz", status, answer).await;
+    }
 }

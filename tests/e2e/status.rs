@@ -267,6 +267,11 @@ async fn the_cluster_and_namespace_are_chosen_as_kubectl_chooses_them() {
         json!({"name": "other", "context": {"cluster": "testbed", "user": "testbed", "namespace": "default"}});
     std::fs::write(&extra, json!({"current-context": "other", "contexts": [context]}).to_string()).unwrap();
     let merged = User { kubeconfig: format!("{}:/nowhere:{}", extra.display(), user.kubeconfig.display()).into() };
+
+    scene.pvc("data").set_status(json!({"phase": "Lost"})).await;
+    assert!(
+        merged.run("status data --context testbed").await.out.contains("kubectl --context='testbed' describe pvc data")
+    );
     assert!(merged.run("status data").await.err.contains("in namespace default"));
     for flags in [
         "--context testbed".into(),
@@ -293,4 +298,18 @@ async fn all_three_subcommands_work_through_the_real_kubectl() {
     assert_eq!(kubectl(doctor).await.status, Some(0));
     let bare = kubectl(String::new()).await;
     assert!(bare.status == Some(2) && bare.err.contains("Usage: kubectl csi-resizer"), "it must not start a sidecar");
+}
+
+#[tokio::test]
+async fn wait_gives_up_at_once_on_what_only_an_event_shows_to_be_infeasible() {
+    for (can_expand, state) in [(true, "Infeasible"), (false, "Unsupported")] {
+        let scene = scene().await;
+        scene.driver.profile().controller_expand = can_expand;
+        scene.driver.profile().node_expand = false;
+        let _replica =
+            scene.pod().args(NO_RETRY).args(["--feature-gates=RecoverVolumeExpansionFailure=false"]).lead().await;
+        scene.claim("data", "1Gi").await.request("100Ti").await;
+        let waited = User::reader(&scene).await.run("wait data --timeout=80s").await;
+        assert!(waited.err.contains("infeasible") && waited.out.contains(state), "{}", waited.out);
+    }
 }

@@ -11,8 +11,14 @@ use testbed::{
 
 async fn render(values: Option<&str>) -> Vec<Value> {
     let mut helm = Command::new("helm");
-    helm.args(["template", "ebs", "--namespace=kube-system", "--no-hooks"])
-        .arg(path_from("EBS_CHART", "the chart's folder"));
+    helm.args([
+        "template",
+        "ebs",
+        "--namespace=kube-system",
+        "--no-hooks",
+        "--api-versions=storage.k8s.io/v1/VolumeAttributesClass",
+    ])
+    .arg(path_from("EBS_CHART", "the chart's folder"));
     helm.args(values.map(|name| format!("--values={}", manifests::path(name).display())));
     let output = process::output(helm).await;
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -176,7 +176,7 @@ async fn an_offline_driver() {
 
 #[tokio::test]
 async fn success_with_too_little() {
-    let differences = ["capacity", "conditions", "events", "messages", "reasons", "status", "volume annotations"];
+    let differences = ["capacity", "conditions", "events", "messages", "reasons", "status"];
     compare(&NO_RETRY, &differences, async |scene, start| {
         let pvc = begin(scene, start).await;
         scene.driver.always(&pvc.handle, Reply::Capacity(GIB));

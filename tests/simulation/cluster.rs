@@ -12,7 +12,7 @@ pub enum Request {
     ReadLease,
     WriteLease(Record, Option<Version>),
     Read(usize),
-    WriteClaim(usize, Version, ClaimEdit),
+    WriteClaim(usize, Version, Box<ClaimEdit>),
     WriteVolume(usize, Version, VolumeEdit),
 }
 

@@ -85,7 +85,9 @@ impl Work {
         let jobs = match plan.task {
             None => vec![],
             Some(Task::Read | Task::FindClass(_)) => vec![Job::Request(Request::Read(index))],
-            Some(Task::WriteClaim(edit)) => vec![Job::Request(Request::WriteClaim(index, view.claim.version, edit))],
+            Some(Task::WriteClaim(edit)) => {
+                vec![Job::Request(Request::WriteClaim(index, view.claim.version, edit.into()))]
+            }
             Some(Task::WriteVolume(edit)) => vec![Job::Request(Request::WriteVolume(index, view.volume.version, edit))],
             Some(Task::Call(calls)) => calls.into_iter().map(Job::Call).collect(),
         };

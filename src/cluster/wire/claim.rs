@@ -28,7 +28,7 @@ impl Object for Claim {
             changed: meta.managed_fields.iter().filter_map(|manager| seconds(manager.time)).max(),
             bound: status.phase == "Bound",
             volume: spec.volume_name,
-            storage_class: non_empty(spec.storage_class_name),
+            storage_class: lookup(&meta.annotations, annotation::STORAGE_CLASS).or(non_empty(spec.storage_class_name)),
             resizer: lookup(&meta.annotations, annotation::STORAGE_RESIZER),
             request: storage(&spec.resources.unwrap_or_default().requests)?.unwrap_or_default(),
             class: non_empty(spec.volume_attributes_class_name),
