@@ -135,7 +135,8 @@ fn other_class(claim: &Claim) -> Advice {
         .as_ref()
         .map_or("null".into(), |class| serde_json::Value::from(class.as_str()).to_string());
     let explanation = "The driver refuses the parameters of this VolumeAttributesClass.";
-    Advice::new(Party::User, explanation, "Name another class, or go back to the earlier one:")
+    let back = if claim.modify.current.is_some() { "the earlier one" } else { "none, which needs Kubernetes 1.34" };
+    Advice::new(Party::User, explanation, format!("Name another class, or go back to {back}:"))
         .run(patch(claim, &format!("{{\"volumeAttributesClassName\":{}}}", earlier.replace('\'', ""))))
 }
 

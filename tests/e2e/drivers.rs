@@ -73,7 +73,11 @@ async fn an_offline_driver_resumes_when_the_last_pod_leaves_and_pods_are_watched
         scene.plane.audit_log().entries(&format!("\"{}\"", replica.id())).into_iter().filter(|it| it.resource == "pods")
     };
     assert!(pod_requests().all(|it| it.uri.starts_with(&format!("/api/v1/namespaces/{}/pods", scene.name))));
-    let watches = |complete| pod_requests().filter(|it| it.verb == "watch" && it.complete == complete).count();
+    // Sets, because Kubernetes 1.30 logs the start of a watch twice.
+    let watches = |complete| {
+        let entries = pod_requests().filter(|it| it.verb == "watch" && it.complete == complete);
+        entries.map(|it| it.received).collect::<std::collections::BTreeSet<_>>()
+    };
     wait::until_true("the pod watch to end", || watches(true) == watches(false)).await;
 }
 

@@ -259,3 +259,18 @@ async fn requests_keep_to_the_rate_limit() {
     let last = replica.storage_writes().iter().map(|write| write.received).max().expect("writes");
     assert!(last.duration_since(started).as_secs_f64() >= 1.0, "12 writes at 10 a second");
 }
+
+#[tokio::test]
+async fn a_secret_that_cannot_be_decoded_is_named_and_not_shown() {
+    let scene = scene().await;
+    let (secret, replica) = (scene.secret("creds", "hunter2").await, scene.pod().args(["--v=10"]).lead().await);
+    scene
+        .api
+        .patch(&format!("/api/v1/namespaces/{}/secrets/creds", scene.name), json!({"data": {"binary": "/w=="}}))
+        .await;
+    let volume = json!({"spec": {"mountOptions": ["pass=hunter2"], "csi": {"controllerExpandSecretRef": secret}}});
+    let pvc = scene.claim_with("data", "1Gi", json!({}), volume).await;
+    pvc.request("2Gi").await;
+    let warning = pvc.until_warning("the value of \"binary\" is not UTF-8").await;
+    assert!(!format!("{} {}", warning.message, replica.log()).contains("hunter2"));
+}

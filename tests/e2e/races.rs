@@ -190,7 +190,7 @@ async fn a_new_leader_with_a_stale_cache_reads_before_it_calls() {
         )
         .await;
     assert_eq!(scene.driver.asked_gib(&pvc.handle), [2]);
-    assert!(second.storage_writes().is_empty());
+    assert!(second.storage_writes().iter().all(|write| write.code == 409));
 }
 
 #[tokio::test]

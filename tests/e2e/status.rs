@@ -149,7 +149,10 @@ async fn an_infeasible_request_is_explained_and_the_suggested_command_recovers()
     follow_advice(&scene, &user.until_state("data", "Infeasible").await).await;
     pvc.until_node_step().await;
 
-    scene.driver.always(&classed.handle, Reply::Fail(Code::InvalidArgument, "no such tier".into()));
+    let iron = scene.class("iron").await;
+    classed.set_class(Some(&iron)).await;
+    classed.until_class(&iron).await;
+    scene.driver.once(&classed.handle, Reply::Fail(Code::InvalidArgument, "no such tier".into()));
     classed.set_class(Some(&scene.class("gold").await)).await;
     follow_advice(&scene, &user.until_state("classed", "Infeasible").await).await;
     user.until_state("classed", "Done").await;

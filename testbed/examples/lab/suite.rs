@@ -16,6 +16,9 @@ const NEED_1_32: [&str; 9] = [
     "an_old_kubelet_that_finishes",
 ];
 
+/// Before 1.34 a claim cannot go back to having no class.
+const NEED_1_34: [&str; 1] = ["e2e::modify::going_back_to_none"];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Such as 1.33
@@ -29,9 +32,9 @@ pub fn run(Args { version, filters }: &Args) -> Result<()> {
     let minor = parse_minor(version).with_context(|| format!("{version:?} is not a version such as 1.33"))?;
     let mut test = super::cargo();
     test.env(VERSION_VARIABLE, version).args(["test", "--test=all", "--"]).args(filters);
-    if minor < 32 {
-        println!("Kubernetes {version} lacks what these test, so they are left out: {}", NEED_1_32.join(" "));
-        test.args(NEED_1_32.map(|name| format!("--skip={name}")));
+    for (_, names) in [(32, &NEED_1_32[..]), (34, &NEED_1_34)].into_iter().filter(|(needed, _)| minor < *needed) {
+        println!("Kubernetes {version} lacks what these test, so they are left out: {}", names.join(" "));
+        test.args(names.iter().map(|name| format!("--skip={name}")));
     }
     ensure!(test.status()?.success(), "the suite failed on Kubernetes {version}");
     Ok(())

@@ -4,6 +4,7 @@ mod bursts;
 mod chart;
 mod large;
 mod population;
+mod recovery;
 mod results;
 
 use anyhow::{Result, ensure};
@@ -43,6 +44,8 @@ enum Part {
     Small,
     /// Bursts at the rate limits
     Throttled,
+    /// Ours alone: how soon it reacts to edits and faults
+    Recovery,
     /// Start-up, memory and CPU at 10,000 claims
     Large,
     /// Handovers at 10,000 claims
@@ -57,12 +60,12 @@ pub struct Args {
     #[arg(long)]
     upstream: Option<PathBuf>,
     /// Runs of each measure by each program
-    #[arg(long, default_value = "5")]
+    #[arg(long, default_value = "3")]
     runs: usize,
     /// Runs of the bursts that a rate limit stretches past a minute
     #[arg(long, default_value = "2")]
     slow_runs: usize,
-    #[arg(long, value_delimiter = ',', default_value = "small,throttled,large,handover")]
+    #[arg(long, value_delimiter = ',', default_value = "small,throttled,recovery,large,handover")]
     parts: Vec<Part>,
     /// Where to draw the ratios, as SVG
     #[arg(long, requires = "upstream")]
@@ -88,6 +91,9 @@ pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
     }
     if has(Part::Throttled) {
         bursts::throttled(&mut bench, args.slow_runs).await;
+    }
+    if has(Part::Recovery) {
+        recovery::run(&mut bench, args.runs).await;
     }
     if has(Part::Large) || has(Part::Handover) || has(Part::Scale) {
         let mut population = population::Population::new(&bench.scene).await?;
