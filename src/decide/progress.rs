@@ -59,6 +59,8 @@ struct Request {
 pub struct Progress {
     lanes: [Lane; 2],
     freshness: Freshness,
+    /// The API server has confirmed the volume in this Term. A write to the claim does not do that.
+    volume_confirmed: bool,
     request: Option<Request>,
     /// A joint write was refused, so the lanes write apart to learn which of them was at fault.
     apart: bool,
@@ -70,7 +72,15 @@ pub struct Progress {
 impl Default for Progress {
     fn default() -> Self {
         let lanes = Operation::BOTH.map(Lane::new);
-        Self { lanes, freshness: Freshness::Cached, request: None, apart: false, conflicted: None, notices: Vec::new() }
+        Self {
+            lanes,
+            freshness: Freshness::Cached,
+            volume_confirmed: false,
+            request: None,
+            apart: false,
+            conflicted: None,
+            notices: Vec::new(),
+        }
     }
 }
 
@@ -123,6 +133,7 @@ impl Progress {
             Outcome::Conflict(cause) if self.conflicted.replace(basis) == Some(basis) => Outcome::Refused(cause),
             other => other,
         };
+        self.volume_confirmed |= outcome == Outcome::Done && matches!(task, Task::Read | Task::WriteVolume(_));
         self.freshness = match (&outcome, &task) {
             (Outcome::Done, Task::Read | Task::WriteClaim(_)) => Freshness::Live,
             (Outcome::Done, _) => self.freshness,
@@ -149,6 +160,11 @@ impl Progress {
         let lane = &mut self.lanes[lane];
         loop {
             let step = lane.step(view);
+            let succeeded = lane.memory.answer.as_ref().is_some_and(|(_, answer)| answer.failure_class().is_none());
+            if succeeded && matches!(step, Step::Record { .. }) && !self.volume_confirmed {
+                // The volume seemed to need no write, but only by the cache, which may lack a predecessor's.
+                self.freshness = Freshness::Stale;
+            }
             match &step {
                 Step::Record { edit, .. } if !edit.changes(view.claim) && self.freshness != Freshness::Stale => {
                     self.notices.extend(lane.completed(step, view.claim));

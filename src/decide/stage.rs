@@ -2,7 +2,7 @@
 //! It asks the controller's own decision code, so a report cannot follow other rules than the controller does.
 
 use super::{Blocker, Call, Memory, Operation, Step, View, Wait, expand, modify};
-use crate::model::{Code, Condition, ConditionKind::*, ModifyState, ResizeState, VolumeEdit};
+use crate::model::{Claim, Code, Condition, ConditionKind::*, ModifyState, ResizeState, VolumeEdit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -73,13 +73,17 @@ impl Stage {
 impl Standing {
     /// Takes in the latest Warning since the stage began. An uncertain failure, any failure with recovery turned off,
     /// and what only the running resizer can know are told in events alone.
-    pub fn warned(&mut self, operation: Operation, warning: String) {
+    pub fn warned(&mut self, operation: Operation, claim: &Claim, warning: String) {
         let refused =
             Code::INFEASIBLE.iter().any(|code| warning.contains(&format!("failed: rpc error: code = {code} desc")));
         let incapable = warning.ends_with(expand::CANNOT_EXPAND) || warning.ends_with(modify::CANNOT_MODIFY);
         self.stage = match self.stage {
             Stage::Queued if incapable => Stage::Unsupported,
+            // Event times are whole seconds, so this can be a failure from just before the request was changed.
+            Stage::Queued if warning.contains("rpc error") => return,
             Stage::Queued => Stage::Blocked,
+            // Likewise: a claim that has a state would show the refusal there.
+            Stage::InProgress if refused && claim.resize.state.is_some() => return,
             Stage::InProgress if refused && operation == Operation::Expand => Stage::Infeasible,
             Stage::InProgress => Stage::Retrying,
             _ => return,

@@ -121,7 +121,7 @@ impl<'a> Survey<'a> {
         if let (Stage::Queued | Stage::InProgress, Some(since)) = (standing.stage, standing.since)
             && let Some(warning) = self.warning(claim, operation, since).await
         {
-            standing.warned(operation, warning);
+            standing.warned(operation, claim, warning);
         }
         let hopeless = match standing.stage {
             Stage::Infeasible | Stage::Unsupported => true,

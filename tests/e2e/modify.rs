@@ -286,3 +286,19 @@ async fn without_permission_for_classes_it_warns_once_and_still_expands() {
     .await;
     assert_eq!(replica.log().matches("Volumes cannot be modified").count(), 1);
 }
+
+#[tokio::test]
+async fn a_stale_volume_that_seems_to_have_the_class_already_is_read_and_written() {
+    let scene = scene().await;
+    let (gold, iron) = (scene.class("gold").await, scene.class("iron").await);
+    let in_class = |class: &str| json!({"spec": {"volumeAttributesClassName": class}});
+    let pvc = scene.claim_with("data", "1Gi", json!({}), in_class(&gold)).await;
+    let pod = scene.pod().args(NO_RETRY).relayed().await;
+    pod.relay().set_rule(|it| it.is_watch_of("persistentvolumes").then(|| Fault::DelayBody(CancellationToken::new())));
+    let _replica = pod.lead().await;
+    // As an earlier leader would have.
+    scene.api.patch(&pvc.volume_path(), in_class(&iron)).await;
+    pvc.set_class(Some(&gold)).await;
+    pvc.until_class(&gold).await;
+    assert_eq!(pvc.get_volume().await["spec"]["volumeAttributesClassName"], gold);
+}

@@ -21,14 +21,15 @@ fn the_invariants_hold_for_every_seed() {
     let seeds =
         setting("SIMULATION_SEED").map_or(0..setting("SIMULATION_SEEDS").unwrap_or(2000), |seed| seed..seed + 1);
     let (mut calls, mut terms, count) = (0, 0, seeds.end - seeds.start);
+    let mut violations = Vec::new();
     for seed in seeds {
         let mut world = World::new(seed, None);
         world.trace = count == 1;
-        if let Err(violation) = world.run() {
-            panic!("seed {seed}: {violation}\nSIMULATION_SEED={seed} shows how");
-        }
+        violations.extend(world.run().err().map(|violation| format!("SIMULATION_SEED={seed}: {violation}")));
+        assert!(violations.len() < 5, "{violations:#?}");
         (calls, terms) = (calls + world.calls, terms + world.terms);
     }
+    assert!(violations.is_empty(), "{violations:#?}");
     println!("{count} seeds, {terms} Terms, {calls} driver calls");
     assert!(count == 1 || (calls > 3 * count && terms > 2 * count), "the runs are too quiet to prove anything");
 }

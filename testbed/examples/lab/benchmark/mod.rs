@@ -86,11 +86,11 @@ pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
     let programs = [ours].into_iter().chain(args.upstream.clone()).collect();
     let mut bench = Bench { scene, programs, results: Results::default() };
     let has = |part| args.parts.contains(&part);
-    if has(Part::Small) {
-        bursts::small(&mut bench, args.runs).await;
-    }
     if has(Part::Throttled) {
         bursts::throttled(&mut bench, args.slow_runs).await;
+    }
+    if has(Part::Small) {
+        bursts::small(&mut bench, args.runs).await;
     }
     if has(Part::Recovery) {
         recovery::run(&mut bench, args.runs).await;
