@@ -38,34 +38,20 @@ pub struct Cluster {
     pub version: u64,
     pub changes: Vec<Change>,
     pub lease_was_deleted: bool,
-    /// The world's latest ticket.
-    pub serial: u64,
+
     lease: Option<Stored>,
-    /// Who really holds the Lease, whatever names and Terms say, and since which ticket.
-    holder: Option<(Process, u64)>,
+    /// Who really holds the Lease, whatever names and Terms say.
+    pub holder: Option<Process>,
 }
 
 impl Cluster {
     pub fn new() -> Self {
         let objects = (0..CLAIMS).map(|index| fixtures::pair(&format!("c{index}"), 1)).collect();
-        Self {
-            objects,
-            version: 0,
-            changes: Vec::new(),
-            lease_was_deleted: false,
-            serial: 0,
-            lease: None,
-            holder: None,
-        }
+        Self { objects, version: 0, changes: Vec::new(), lease_was_deleted: false, lease: None, holder: None }
     }
 
     pub fn snapshot(&self) -> Objects {
         self.objects.clone()
-    }
-
-    /// Whether `process` has held the Lease without a break since it drew `ticket`.
-    pub fn is_held_since(&self, process: Process, ticket: u64) -> bool {
-        self.holder.is_some_and(|(holder, since)| holder == process && since < ticket)
     }
 
     pub fn delete_lease(&mut self) {
@@ -98,8 +84,7 @@ impl Cluster {
                 Response::Conflict
             }
             Request::WriteLease(record, _) => {
-                let kept = self.holder.filter(|(holder, _)| *holder == from);
-                self.holder = kept.or(Some((from, self.serial))).filter(|_| !record.holder.is_empty());
+                self.holder = (!record.holder.is_empty()).then_some(from);
                 self.lease = Some(Stored { record, version: self.next_version() });
                 self.changes.push(Change::Lease(self.lease.clone()));
                 Response::Lease(self.lease.clone())

@@ -90,7 +90,9 @@ impl Replica {
         }
         self.remember(&signal);
         if let Some(began) = self.elector.handle(world, &signal) {
-            world.terms += u64::from(began);
+            if began {
+                world.begin_term();
+            }
             if began || !self.has_term(world) {
                 self.work = began.then(|| Work::new(world, process, self.clock));
             }

@@ -100,7 +100,7 @@ impl Work {
 
     fn start(&mut self, world: &mut World, queued: u64) -> Verdict {
         let Some((index, job)) = self.jobs.remove(&queued) else { return Ok(()) };
-        if !world.cluster.is_held_since(self.process, u64::MAX) && !matches!(job, Job::Request(Request::Read(_))) {
+        if world.cluster.holder != Some(self.process) && !matches!(job, Job::Request(Request::Read(_))) {
             return Err(format!("{:?} started {job:?} without the Lease", self.process));
         }
         let ticket = match job.clone() {

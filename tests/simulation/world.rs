@@ -62,6 +62,8 @@ pub struct World {
     pub trace: bool,
     pub calls: u64,
     pub terms: u64,
+    /// The last ticket drawn before the latest Term began.
+    term_began: u64,
     /// Of a message, per thousand.
     fault_rate: u32,
     /// A new process cannot know of a Lease that was deleted, and client-go ignores it. Such runs have neither.
@@ -84,6 +86,7 @@ impl World {
             trace: false,
             calls: 0,
             terms: 0,
+            term_began: 0,
             fault_rate: random.choice([20, 100, 250]).unwrap(),
             may_delete_lease: random.u8(..5) == 0,
             replicas: Vec::new(),
@@ -144,6 +147,11 @@ impl World {
         self.up_to(longest)
     }
 
+    pub fn begin_term(&mut self) {
+        self.terms += 1;
+        self.term_began = self.serial;
+    }
+
     pub fn ticket(&mut self) -> u64 {
         self.serial += 1;
         self.serial
@@ -189,7 +197,7 @@ impl World {
                 let conditional = self.sabotage != Some(Sabotage::Precondition);
                 let before = self.cluster.snapshot();
                 let mut response = self.cluster.serve(from, request, conditional);
-                self.storage.judge_write(&before, &self.cluster, !self.cluster.is_held_since(from, ticket))?;
+                self.storage.judge_write(&before, &self.cluster, ticket <= self.term_began)?;
                 if self.unlucky() && self.random.bool() {
                     response = Response::Failed;
                 }
@@ -202,7 +210,7 @@ impl World {
             }
             Event::Tell(process, signal) => replicas[process.0].tell(self, process, signal)?,
         }
-        self.cluster.serial = self.serial;
+
         self.publish();
         Ok(())
     }
