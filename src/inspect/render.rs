@@ -1,6 +1,10 @@
 //! Reports as a table, as an explanation, or as JSON.
 
-use super::{report::Report, terminal::age};
+use super::{
+    report::Report,
+    terminal::{Tone, age},
+};
+use crate::decide::Operation;
 
 const HEADINGS: [&str; 9] =
     ["NAMESPACE", "NAME", "OPERATION", "REQUESTED", "ALLOCATED", "ACTUAL", "STATE", "AGE", "WAITING FOR"];
@@ -15,7 +19,7 @@ pub fn table(reports: &[Report], with_namespace: bool) -> String {
     rows.extend(reports.iter().map(|report| (cells(report), Some(report.tone))));
     let widths: Vec<_> =
         (0..HEADINGS.len()).map(|at| rows.iter().map(|(row, _)| row[at].chars().count()).max().unwrap_or(0)).collect();
-    let line = |(row, tone): &([String; 9], Option<super::terminal::Tone>)| {
+    let line = |(row, tone): &([String; 9], Option<Tone>)| {
         let cells =
             row.iter().zip(&widths).enumerate().skip(usize::from(!with_namespace)).map(|(at, (cell, width))| {
                 let padded = format!("{cell:width$}");
@@ -38,11 +42,11 @@ fn cells(report: &Report) -> [String; 9] {
     [
         report.namespace.clone(),
         report.name.clone(),
-        report.operation.into(),
+        report.operation.as_str().into(),
         or_dash(&report.requested),
         or_dash(&report.allocated),
         or_dash(&report.actual),
-        report.state.into(),
+        report.state.as_str().into(),
         or_dash(&report.age_seconds.map(age)),
         or_dash(&report.waiting_for()),
     ]
@@ -57,10 +61,10 @@ fn paragraph(report: &Report) -> String {
         ("Volume:", report.volume.clone()),
         ("Driver:", report.driver.clone()),
         (
-            if report.operation == "expand" { "Size:" } else { "Class:" },
+            if report.operation == Operation::Expand { "Size:" } else { "Class:" },
             Some(format!("{requested} requested, {allocated} allocated, {actual} actual")),
         ),
-        ("State:", Some(format!("{}{since}", report.tone.paint(report.state)))),
+        ("State:", Some(format!("{}{since}", report.painted_state()))),
         ("Waiting for:", report.waiting_for()),
         ("Explanation:", Some(advice.explanation.clone())),
         ("Message:", report.message.clone()),

@@ -6,7 +6,7 @@ use super::{
     Cluster,
     advice::{self, Facts},
     leadership::{self, Leadership},
-    report::{Advice, Report},
+    report::{Report, State},
     terminal::Tone,
 };
 use crate::{
@@ -57,18 +57,18 @@ impl<'a> Survey<'a> {
         if !reports.is_empty() {
             return Ok(reports);
         }
-        let (state, tone, advice) = match &claim.storage_class {
-            _ if !claim.bound => ("Unbound", Tone::Waiting, advice::unbound(claim)),
-            None => ("NotExpandable", Tone::Waiting, advice::classless()),
+        let (state, advice) = match &claim.storage_class {
+            _ if !claim.bound => (State::Unbound, advice::unbound(claim)),
+            None => (State::NotExpandable, advice::classless()),
             Some(class) => match Api::<StorageClass>::all(self.client.throttled()).get_opt(class).await {
-                Ok(None) => ("NotExpandable", Tone::Waiting, advice::storage_class_missing(class)),
+                Ok(None) => (State::NotExpandable, advice::storage_class_missing(class)),
                 Ok(Some(found)) if found.allow_volume_expansion != Some(true) => {
-                    ("NotExpandable", Tone::Waiting, advice::expansion_forbidden(class))
+                    (State::NotExpandable, advice::expansion_forbidden(class))
                 }
-                Ok(Some(_)) | Err(_) => ("Done", Tone::Good, advice::done()),
+                Ok(Some(_)) | Err(_) => (State::Done, advice::done()),
             },
         };
-        Ok(vec![report(claim, None, Operation::Expand, state, tone, advice.shown(self.kubectl))])
+        Ok(vec![Report::new(claim, None, Operation::Expand, state, advice.shown(self.kubectl))])
     }
 
     pub async fn unfinished(&mut self, claim: &Claim) -> Result<Vec<Report>, ApiError> {
@@ -77,23 +77,7 @@ impl<'a> Survey<'a> {
         }
         let volume = match self.client.volume(&claim.volume).await {
             Ok(Some(volume)) if volume.serves(claim) => volume,
-            Ok(other) => {
-                let wants = [
-                    claim.request > claim.resize.capacity,
-                    claim.class.is_some() && claim.class != claim.modify.current,
-                ];
-                let blocked = |(operation, _)| {
-                    report(
-                        claim,
-                        None,
-                        operation,
-                        "Blocked",
-                        Tone::Bad,
-                        advice::unserved(claim, other.as_ref()).shown(self.kubectl),
-                    )
-                };
-                return Ok(Operation::BOTH.into_iter().zip(wants).filter(|(_, wants)| *wants).map(blocked).collect());
-            }
+            Ok(other) => return Ok(self.unserved(claim, other.as_ref())),
             Err(ApiError::Malformed(_) | ApiError::Status { code: 403, .. }) => assumed_volume(claim),
             Err(error) => return Err(error),
         };
@@ -114,6 +98,20 @@ impl<'a> Survey<'a> {
             }
         }
         Ok(reports)
+    }
+
+    /// For a claim whose volume no resizer will act on.
+    fn unserved(&self, claim: &Claim, volume: Option<&Volume>) -> Vec<Report> {
+        let wanted = |operation: &Operation| match operation {
+            Operation::Expand => claim.request > claim.resize.capacity,
+            Operation::Modify => claim.class.is_some() && claim.class != claim.modify.current,
+        };
+        let advice = advice::unserved(claim, volume).shown(self.kubectl);
+        let blocked = |operation| Report {
+            tone: Tone::Bad,
+            ..Report::new(claim, None, operation, State::Unfinished(Stage::Blocked), advice.clone())
+        };
+        Operation::BOTH.into_iter().filter(wanted).map(blocked).collect()
     }
 
     async fn describe(&self, view: &View<'_>, operation: Operation, mut standing: Standing) -> Report {
@@ -144,8 +142,9 @@ impl<'a> Survey<'a> {
         Report {
             age_seconds: standing.since.map(|since| Timestamp::now().as_second().saturating_sub(since).max(0)),
             message: standing.message.filter(|_| tone == Tone::Bad).map(|message| text::printable(&message)),
+            tone,
             hopeless,
-            ..report(claim, Some(volume), operation, standing.stage.as_str(), tone, advice.shown(self.kubectl))
+            ..Report::new(claim, Some(volume), operation, State::Unfinished(standing.stage), advice.shown(self.kubectl))
         }
     }
 
@@ -207,45 +206,5 @@ fn assumed_volume(claim: &Claim) -> Volume {
         class: None,
         modify_secret: None,
         affinity: None,
-    }
-}
-
-fn report(
-    claim: &Claim,
-    volume: Option<&Volume>,
-    operation: Operation,
-    state: &'static str,
-    tone: Tone,
-    advice: Advice,
-) -> Report {
-    let (requested, allocated, actual) = match operation {
-        Operation::Expand => {
-            let [requested, allocated, actual] =
-                [Some(claim.request), claim.resize.allocated, claim.bound.then_some(claim.resize.capacity)]
-                    .map(|size| size.map(|size| size.to_string()));
-            (requested, allocated, actual)
-        }
-        Operation::Modify => (
-            claim.class.clone(),
-            claim.modify.underway.as_ref().map(|it| it.target.clone()),
-            claim.modify.current.clone(),
-        ),
-    };
-    let shown = |text: Option<String>| text.filter(|text| !text.is_empty()).map(|text| text::printable(&text));
-    Report {
-        namespace: claim.key.namespace().into(),
-        name: claim.key.name().into(),
-        volume: shown(Some(claim.volume.clone())),
-        driver: shown(volume.map(|volume| volume.driver.to_string())),
-        operation: operation.as_str(),
-        requested: shown(requested),
-        allocated: shown(allocated),
-        actual: shown(actual),
-        state,
-        age_seconds: None,
-        message: None,
-        advice,
-        tone,
-        hopeless: false,
     }
 }

@@ -6,7 +6,7 @@ use crate::{
         ApiError, Client,
         watch::{self, Change},
     },
-    model::{Claim, ClaimKey},
+    model::{Claim, ClaimKey, text},
     telemetry::{Concern, Health},
 };
 use std::{
@@ -85,8 +85,7 @@ impl Vigil<'_> {
         self.reports =
             if self.claim.bound { survey.unfinished(&self.claim).await? } else { survey.explain(&self.claim).await? };
         if self.reports.is_empty() {
-            let class =
-                modify.current.as_deref().map(|class| format!(" and class {}", crate::model::text::printable(class)));
+            let class = modify.current.as_deref().map(|class| format!(" and class {}", text::printable(class)));
             terminal::print(&format!("{key} has {}{}", resize.capacity, class.unwrap_or_default()))?;
             return Ok(Some(ExitCode::SUCCESS));
         }
@@ -108,5 +107,5 @@ impl Vigil<'_> {
 fn stage(report: &Report) -> String {
     let Report { namespace, name, operation, .. } = report;
     let (wish, party) = (report.requested.as_deref().unwrap_or("none"), report.waiting_for().unwrap_or_default());
-    format!("{namespace}/{name} {operation} to {wish}: {}, waiting for {party}", report.tone.paint(report.state))
+    format!("{namespace}/{name} {} to {wish}: {}, waiting for {party}", operation.as_str(), report.painted_state())
 }
