@@ -137,13 +137,14 @@ impl Process {
         line.and_then(|line| line.split_whitespace().next()?.parse::<f64>().ok()).expect(field) / 1024.0
     }
 
-    /// CPU time of all its threads so far. The scheduler's count is finer than the ticks in `stat`. Linux only.
+    /// CPU time so far, to a clock tick. The finer counts of single threads would leave out those that have ended.
+    /// Linux only.
     pub fn cpu(&self) -> Duration {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("/proc").flatten();
-        let nanos = threads.filter_map(|thread| {
-            fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-        });
-        Duration::from_nanos(nanos.sum())
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).expect("/proc");
+        let after_name = stat.rsplit_once(") ").expect("a process name").1;
+        let user_and_system = after_name.split(' ').skip(11).take(2);
+        let ticks: u32 = user_and_system.map(|field| field.parse::<u32>().expect("ticks")).sum();
+        Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32
     }
 }
 
