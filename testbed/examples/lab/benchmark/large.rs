@@ -80,7 +80,7 @@ pub async fn handovers(bench: &mut Bench, population: &mut Population, runs: usi
     }
 }
 
-pub async fn scale(bench: &mut Bench, population: &mut Population) -> Result<()> {
+pub async fn scale(bench: &mut Bench, population: &mut Population, runs: usize) -> Result<()> {
     for (label, count) in [("10,000 claims", 10_000), ("100,000 claims", 100_000), ("100,000, 90% another driver's", 0)]
     {
         match count {
@@ -88,16 +88,27 @@ pub async fn scale(bench: &mut Bench, population: &mut Population) -> Result<()>
             0 => population.disown(10_000).await?,
             _ => population.grow_to(count, false).await?,
         }
-        let (seconds, replica) = cold_start(bench, population, bench.pod(0, &UNTHROTTLED)).await;
-        bench.results.add((&format!("{label}: cold start"), "s", None), 0, seconds);
-        let (claims, before): (Vec<_>, _) = ((0..200).map(|_| population.fresh()).collect(), replica.process.cpu());
-        bench.resize(&claims).await;
-        claims[claims.len() - 1].until_event("FileSystemResizeRequired").await;
-        let cpu = (replica.process.cpu() - before).as_secs_f64() * 1000.0 / 200.0;
-        bench.results.add((&format!("{label}: peak RSS"), "MiB", None), 0, replica.process.memory("VmHWM"));
-        bench.results.add((&format!("{label}: CPU per resize"), "ms", None), 0, cpu);
+        for _ in 0..runs {
+            at_scale(bench, population, label).await;
+        }
     }
     Ok(())
+}
+
+async fn at_scale(bench: &mut Bench, population: &mut Population, label: &str) {
+    let (seconds, replica) = cold_start(bench, population, bench.pod(0, &UNTHROTTLED)).await;
+    let (claims, at_start): (Vec<_>, _) = ((0..200).map(|_| population.fresh()).collect(), replica.process.cpu());
+    bench.resize(&claims).await;
+    claims[claims.len() - 1].until_event("FileSystemResizeRequired").await;
+    let figures = [
+        ("cold start", "s", seconds),
+        ("CPU for that start", "s", at_start.as_secs_f64()),
+        ("peak RSS", "MiB", replica.process.memory("VmHWM")),
+        ("CPU per resize", "ms", (replica.process.cpu() - at_start).as_secs_f64() * 1000.0 / 200.0),
+    ];
+    for (name, unit, value) in figures {
+        bench.results.add((&format!("{label}: {name}"), unit, None), 0, value);
+    }
 }
 
 /// From the start of the process until a request that was already waiting is handed to the node.

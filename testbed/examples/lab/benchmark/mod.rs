@@ -105,7 +105,7 @@ pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
             large::handovers(&mut bench, &mut population, args.runs).await;
         }
         if has(Part::Scale) {
-            large::scale(&mut bench, &mut population).await?;
+            large::scale(&mut bench, &mut population, args.runs).await?;
         }
     }
     println!("\n{}", bench.results.table());
@@ -138,6 +138,8 @@ impl Bench {
     async fn time<T>(&self, claims: &[Pvc], action: impl Future<Output = T>) -> (f64, T) {
         let mut versions =
             self.scene.api.watch(&format!("/api/v1/namespaces/{}/persistentvolumeclaims", self.scene.name)).await;
+        // The watch has taken our connection, and the first request on a new one can wait 40 ms for Nagle's algorithm.
+        self.scene.api.get("/version").await;
         let mut waiting: HashSet<_> = claims.iter().map(|pvc| pvc.name.as_str()).collect();
         let started = Instant::now();
         let finished = async {
