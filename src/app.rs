@@ -1,17 +1,21 @@
-//! The sidecar's life: find the driver, fill the cache, campaign, work while leading, and stop cleanly.
+//! The sidecar's life: find the driver, fill the cache, campaign, work while leading, and stop.
 
 use crate::{
-    cli::Options,
-    cluster::{Client, Mirror, Need, Permission, config},
-    controller::Controller,
-    csi::{Driver, Profile},
-    election::{Campaign, Office},
-    telemetry::{Concern, Metrics, Telemetry, http},
+    api::Client,
+    cache::Watches,
+    controller::{self, Resizer},
+    csi::{Connection, Driver, DriverInfo},
+    decide::{Backoff, Pace},
+    election::{Elected, Election, Host},
+    model::Scope,
+    permissions::{Need, Permission},
+    settings::Settings,
+    telemetry::{Check, Metrics, Sampler, Telemetry, http},
 };
 use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::mpsc,
+    sync::watch,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
@@ -20,26 +24,58 @@ use tracing::{info, warn};
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// For answers that came just before the driver went. A standby with a healthy driver is waiting.
 const DRIVER_LOSS_GRACE: Duration = Duration::from_secs(1);
+const RECONNECT: Backoff = Backoff {
+    start: Duration::from_millis(20),
+    max: Duration::from_millis(500),
+};
 
 type Fatal = Box<dyn std::error::Error>;
 
 /// Fails only for what no wait can mend: bad configuration, or a driver with no use for a resizer.
-pub async fn run(options: &Options) -> Result<(), Fatal> {
+pub async fn run(settings: Settings) -> Result<(), Fatal> {
     let shutdown = on_signal()?;
     info!(version = env!("CARGO_PKG_VERSION"), "Starting csi-resizer");
-    options.warnings().iter().for_each(|warning| warn!("{warning}"));
-    let telemetry = Telemetry { metrics: Arc::new(Metrics::new()?), health: Arc::default() };
-    telemetry.health.pending(Concern::Driver, "connecting to the CSI driver");
-    if let Some(endpoint) = options.endpoint() {
-        let listener = endpoint.bind().await;
-        let listener =
-            listener.map_err(|error| format!("cannot listen on {}:{}: {error}", endpoint.host, endpoint.port))?;
+    settings
+        .warnings
+        .iter()
+        .for_each(|warning| warn!("{warning}"));
+    let telemetry = Telemetry {
+        metrics: Arc::new(Metrics::new()?),
+        health: Arc::default(),
+    };
+    telemetry
+        .health
+        .pending(Check::Driver, "connecting to the CSI driver");
+    if let Some(endpoint) = &settings.endpoint {
+        let cannot = |error| {
+            format!(
+                "cannot listen on {}:{}: {error}",
+                endpoint.host, endpoint.port
+            )
+        };
+        let listener = endpoint.bind().await.map_err(cannot)?;
         info!(address = %listener.local_addr()?, "Serving metrics and health");
-        tokio::spawn(http::serve(listener, options.flags.metrics_path.as_str().into(), telemetry.clone()));
+        tokio::spawn(http::serve(
+            listener,
+            settings.metrics_path.as_str().into(),
+            telemetry.clone(),
+        ));
     }
-    let config = config::for_sidecar(options.kubeconfig(), options.master()).await?;
-    let client = Client::new(config, options.rate(), telemetry.metrics.clone()).await?;
-    Sidecar { options, client, telemetry, shutdown }.supervise().await?;
+    let (client, _) = settings
+        .api_source()
+        .client(settings.rate, &telemetry.metrics)
+        .await?;
+    let sidecar = Sidecar {
+        settings,
+        host: Host::current(),
+        client,
+        telemetry,
+        shutdown,
+        elected: watch::Sender::new(None),
+    };
+    sidecar
+        .run(|| Connection::open(&sidecar.settings.socket, sidecar.telemetry.metrics.clone()))
+        .await?;
     info!("Exiting");
     Ok(())
 }
@@ -56,88 +92,174 @@ fn on_signal() -> std::io::Result<CancellationToken> {
     Ok(shutdown)
 }
 
-struct Sidecar<'a> {
-    options: &'a Options,
-    client: Client,
-    telemetry: Telemetry,
-    shutdown: CancellationToken,
+/// Everything but the process's signals, ports and files. The simulation runs this too.
+pub struct Sidecar {
+    pub settings: Settings,
+    pub host: Host,
+    pub client: Client,
+    pub telemetry: Telemetry,
+    pub shutdown: CancellationToken,
+    /// The latest Term, which may have ended.
+    pub elected: watch::Sender<Option<Elected>>,
 }
 
-/// What outlasts a restart of the driver, as long as the same driver comes back.
-struct Post {
-    mirror: Mirror,
-    campaign: Option<Campaign>,
-    _audit: AbortOnDropHandle<Infallible>,
+/// What is kept while the driver restarts, as long as the same driver comes back.
+struct ClusterState {
+    scope: Scope,
+    watches: Watches,
+    election: Election,
+    _permissions: AbortOnDropHandle<Infallible>,
+    _samplers: [Arc<dyn Sampler>; 2],
 }
 
-impl Sidecar<'_> {
-    async fn supervise(&self) -> Result<(), Fatal> {
-        let (socket, limit) = (&self.options.flags.csi_address, self.options.handshake_timeout());
-        let mut post: Option<Post> = None;
-        while let Some(driver) =
-            self.shutdown.run_until_cancelled(Driver::wait_for(socket, limit, &self.telemetry)).await
+impl Sidecar {
+    /// Runs until shutdown. `connect` makes one connection to the driver.
+    pub async fn run<F: Future<Output = Result<Connection, String>>>(
+        &self,
+        connect: impl Fn() -> F,
+    ) -> Result<(), String> {
+        let mut cluster: Option<ClusterState> = None;
+        while let Some(driver) = self
+            .shutdown
+            .run_until_cancelled(self.wait_for_driver(&connect))
+            .await
         {
-            let Profile { name, version, expansion, modifies, .. } = &driver.profile;
+            let DriverInfo {
+                name,
+                version,
+                expansion,
+                modifies,
+                ..
+            } = &driver.info;
             info!(driver = %name, version, ?expansion, modifies, "Connected to the CSI driver");
-            if let Some(why) = driver.profile.useless() {
-                return Err(why.into());
-            }
-            post.take_if(|post| post.mirror.scope != self.options.scope(&driver.profile));
-            self.serve(&driver, post.get_or_insert_with(|| self.take_post(&driver.profile))).await;
+            driver.info.useless().map_or(Ok(()), Err)?;
+            cluster.take_if(|cluster| cluster.scope != self.settings.scope(&driver.info));
+            self.serve(
+                &driver,
+                cluster.get_or_insert_with(|| self.join_cluster(&driver.info)),
+            )
+            .await;
         }
         Ok(())
     }
 
-    fn take_post(&self, driver: &Profile) -> Post {
-        let Self { options, client, telemetry, .. } = self;
-        let lease = options.lease(&driver.name);
-        telemetry.metrics.serve(&driver.name, lease.as_ref().map(|lease| lease.name.as_str()));
-        let mirror = Mirror::start(client, &telemetry.health, options.scope(driver), options.resync());
-        let campaign = lease.zip(options.timings());
-        let campaign =
-            campaign.map(|(lease, timings)| Campaign::new(client, lease, options.lease_labels(), timings, telemetry));
+    /// Waits for as long as it takes: in a new pod the driver often starts after its sidecars.
+    async fn wait_for_driver<F: Future<Output = Result<Connection, String>>>(
+        &self,
+        connect: &impl Fn() -> F,
+    ) -> Driver {
+        let mut failures = 0;
+        loop {
+            let handshake = async {
+                let driver =
+                    Driver::handshake(connect().await?, self.settings.handshake_timeout).await;
+                driver.map_err(|error| error.to_string())
+            };
+            match handshake.await {
+                Ok(driver) => {
+                    self.telemetry.health.clear(Check::Driver);
+                    return driver;
+                }
+                Err(cause) => {
+                    let socket = self.settings.socket.display();
+                    self.telemetry.health.report(
+                        Check::Driver,
+                        format!("waiting for the CSI driver at {socket}: {cause}"),
+                    );
+                }
+            }
+            tokio::time::sleep(RECONNECT.wait(failures, Pace::default())).await;
+            failures = failures.saturating_add(1);
+        }
+    }
 
-        let required = options.permissions(driver).into_iter().filter(|(_, need)| *need == Need::Required);
+    fn join_cluster(&self, driver: &DriverInfo) -> ClusterState {
+        let Self {
+            settings,
+            host,
+            client,
+            telemetry,
+            ..
+        } = self;
+        let (scope, lease) = (settings.scope(driver), settings.lease(&driver.name));
+
+        let (lease_name, elected) = (
+            lease.as_ref().map(|lease| lease.name.name.clone()),
+            self.elected.subscribe(),
+        );
+        let leader = Arc::new(move |metrics: &Metrics| {
+            let is_leading = elected
+                .borrow()
+                .as_ref()
+                .is_some_and(|elected| elected.term.check().is_ok());
+            if let Some(name) = &lease_name {
+                metrics
+                    .sampled
+                    .leader
+                    .with_label_values(&[name])
+                    .set(is_leading.into());
+            }
+        });
+        telemetry.metrics.add_sampler(&leader);
+
+        let watches = Watches::start(client, &telemetry.health, &scope, settings.resync);
+        let required = settings
+            .permissions(driver)
+            .into_iter()
+            .filter(|(_, need)| *need == Need::Required);
         let required = required.map(|(permission, _)| permission).collect();
-        let (client, health) = (client.clone(), telemetry.health.clone());
-        health.pending(Concern::Permissions, "checking permissions");
-        let audit = tokio::spawn(async move { Permission::audit(required, &client, &health).await });
-        Post { mirror, campaign, _audit: AbortOnDropHandle::new(audit) }
+        telemetry
+            .health
+            .pending(Check::Permissions, "checking permissions");
+        let audit = Permission::audit(required, client.clone(), telemetry.health.clone());
+        ClusterState {
+            scope,
+            watches,
+            election: Election::new(lease, host, client, telemetry),
+            _permissions: AbortOnDropHandle::new(tokio::spawn(audit)),
+            _samplers: [
+                leader,
+                controller::declare_metrics(&telemetry.metrics, &driver.name),
+            ],
+        }
     }
 
     /// Works with one connection to the driver, until that is lost or the process must stop.
-    async fn serve(&self, driver: &Driver, post: &mut Post) {
+    async fn serve(&self, driver: &Driver, cluster: &mut ClusterState) {
         tokio::select! {
-            () = post.mirror.filled() => {}
+            biased;
             _ = self.interrupted(driver) => return,
+            () = cluster.watches.synced() => {}
         }
-        let controller = Controller {
-            settings: self.options.settings(&driver.profile),
+        let resizer = Resizer {
+            settings: self.settings.controller(&driver.info),
             client: self.client.clone(),
-            cache: post.mirror.cache.clone(),
+            cache: cluster.watches.cache.clone(),
             driver: driver.clone(),
             metrics: self.telemetry.metrics.clone(),
+            identity: self.host.identity.clone(),
         };
-        let Some(campaign) = &mut post.campaign else {
-            let mut office = Office::default();
-            return controller.serve(&office.unopposed(), None, self.interrupted(driver)).await;
-        };
-        let (elected, mut terms) = mpsc::unbounded_channel();
-        let work = async {
+        let mut terms = self.elected.subscribe();
+        let lead_each_term = async {
             loop {
                 tokio::select! {
                     biased;
                     _ = self.interrupted(driver) => return,
-                    Some((term, lease)) = terms.recv() => controller.serve(&term, Some(lease), self.interrupted(driver)).await,
+                    _ = terms.changed() => {}
+                }
+                let elected = terms.borrow_and_update().clone();
+                if let Some(elected) = elected {
+                    resizer.lead(elected, self.interrupted(driver)).await;
                 }
             }
         };
         tokio::select! {
-            never = campaign.run(|term, lease| drop(elected.send((term, lease)))) => match never {},
-            () = work => {}
+            biased;
+            never = cluster.election.run(&self.elected) => match never {},
+            () = lead_each_term => {}
         }
-        if !self.shutdown.is_cancelled() || self.options.releases_lease_on_exit() {
-            campaign.resign().await;
+        if !self.shutdown.is_cancelled() || self.settings.gates.release_on_exit {
+            cluster.election.resign().await;
         }
     }
 
@@ -147,7 +269,7 @@ impl Sidecar<'_> {
             biased;
             () = self.shutdown.cancelled() => SHUTDOWN_GRACE,
             () = driver.lost() => {
-                self.telemetry.health.report(Concern::Driver, "lost the connection to the CSI driver".into());
+                self.telemetry.health.report(Check::Driver, "lost the connection to the CSI driver".into());
                 DRIVER_LOSS_GRACE
             }
         }

@@ -1,12 +1,34 @@
-//! The internals of the `csi-resizer` executable. This library exists for its tests and promises nothing.
+//! The internals of the `csi-resizer` executable. This library exists for its tests and promises
+//! nothing.
+//!
+//! Each module imports only from those listed after it.
 
 pub mod app;
+
 pub mod cli;
-pub mod cluster;
+
+pub mod commands;
+
+pub mod settings;
+
 pub mod controller;
-pub mod csi;
-pub mod decide;
+
 pub mod election;
-pub mod inspect;
-pub mod model;
+
+pub mod cache;
+
+pub mod events;
+
+pub mod permissions;
+
+pub mod csi;
+
+pub mod api;
+
+pub use election::term;
+
 pub mod telemetry;
+
+pub mod decide;
+
+pub mod model;

@@ -1,7 +1,7 @@
 use csi_resizer::{
     app,
     cli::{self, Invocation},
-    inspect,
+    commands,
     telemetry::logs,
 };
 use std::{io::Write, process::ExitCode};
@@ -9,8 +9,10 @@ use std::{io::Write, process::ExitCode};
 fn main() -> std::io::Result<ExitCode> {
     logs::exit_on_panic();
     let invocation = cli::from_env().unwrap_or_else(|error| error.exit());
-    // One thread: the work is light, and a Term that ends stops all of it between two polls.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // One thread is enough, and then no task can be running while a Term is being ended.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let status = runtime.block_on(run(invocation));
     // A stuck name lookup or credential plugin must not hold up the exit.
     runtime.shutdown_background();
@@ -19,15 +21,21 @@ fn main() -> std::io::Result<ExitCode> {
 
 async fn run(invocation: Invocation) -> ExitCode {
     match invocation {
-        Invocation::Sidecar(options) => {
-            logs::init(options.flags.logging_format, options.flags.v);
-            let result = app::run(&options).await.inspect_err(|error| tracing::error!("{error}"));
+        Invocation::Sidecar(settings) => {
+            logs::init(settings.log_format, settings.verbosity);
+            let result = app::run(*settings)
+                .await
+                .inspect_err(|error| tracing::error!("{error}"));
             result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }
-        Invocation::Doctor(options) => inspect::doctor(&options).await,
-        Invocation::Query(query) => inspect::answer(query).await,
+        Invocation::Doctor(settings) => commands::doctor(&settings).await,
+        Invocation::Query(query) => commands::answer(*query).await,
         Invocation::Version => {
-            let printed = writeln!(std::io::stdout(), "csi-resizer v{}", env!("CARGO_PKG_VERSION"));
+            let printed = writeln!(
+                std::io::stdout(),
+                "csi-resizer v{}",
+                env!("CARGO_PKG_VERSION")
+            );
             printed.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }
     }

@@ -3,5 +3,8 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../proto/csi.proto");
     let files = protox::compile(["csi.proto"], ["../proto"])?;
-    Ok(tonic_prost_build::configure().build_client(false).build_transport(false).compile_fds(files)?)
+    Ok(tonic_prost_build::configure()
+        .build_client(false)
+        .build_transport(false)
+        .compile_fds(files)?)
 }

@@ -1,5 +1,10 @@
 //! One test binary, because each costs a link and a control plane.
 
+mod architecture;
 mod e2e;
+#[path = "../src/model/fixtures.rs"]
+#[allow(dead_code)]
+mod fixtures;
 mod simulation;
-mod unit;
+
+use csi_resizer::model;

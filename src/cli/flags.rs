@@ -151,6 +151,11 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// The values that an empty command line gives.
+    pub fn defaults() -> Self {
+        Self::parse_from(["csi-resizer"])
+    }
+
     /// The derived command, with Go's booleans and the flags that have no effect.
     pub fn go_command() -> Command {
         let switch = |flag: Arg| {
@@ -160,8 +165,13 @@ impl Flags {
                 .require_equals(true)
                 .default_missing_value("true")
         };
-        let inert = |name: &'static str| Arg::new(name).long(name).hide(true).action(ArgAction::Set);
-        let is_switch = |flag: &Arg| flag.get_default_values().iter().any(|value| value == "true" || value == "false");
+        let inert =
+            |name: &'static str| Arg::new(name).long(name).hide(true).action(ArgAction::Set);
+        let is_switch = |flag: &Arg| {
+            flag.get_default_values()
+                .iter()
+                .any(|value| value == "true" || value == "false")
+        };
         Self::command()
             .mut_args(|flag| if is_switch(&flag) { switch(flag) } else { flag })
             .args(INERT_SWITCHES.map(inert).map(switch))

@@ -15,8 +15,14 @@ pub fn rewrite(command: &clap::Command, words: impl IntoIterator<Item = OsString
     let mut words = words.into_iter();
     while let Some(word) = words.next() {
         let text = word.to_string_lossy();
-        let Some(flag) = text.strip_prefix("--").or(text.strip_prefix('-')).filter(|flag| !flag.is_empty()) else {
-            rewritten.ignored.extend((text != "--").then(|| word.clone()));
+        let Some(flag) = text
+            .strip_prefix("--")
+            .or(text.strip_prefix('-'))
+            .filter(|flag| !flag.is_empty())
+        else {
+            rewritten
+                .ignored
+                .extend((text != "--").then(|| word.clone()));
             break;
         };
         let mut long = OsString::from(if text.starts_with("--") { "" } else { "-" });
@@ -37,6 +43,10 @@ pub fn rewrite(command: &clap::Command, words: impl IntoIterator<Item = OsString
 
 /// A boolean never does, and nor does a flag that came with `=`.
 fn takes_next_word(command: &clap::Command, flag: &str) -> bool {
-    let known = command.get_arguments().find(|argument| argument.get_long() == Some(flag));
-    known.is_some_and(|argument| argument.get_action().takes_values() && !argument.is_require_equals_set())
+    let known = command
+        .get_arguments()
+        .find(|argument| argument.get_long() == Some(flag));
+    known.is_some_and(|argument| {
+        argument.get_action().takes_values() && !argument.is_require_equals_set()
+    })
 }

@@ -1,7 +1,11 @@
 //! `status` and `wait`, which follow kubectl's syntax and not Go's.
 
-use super::{go_values, values};
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use super::{Flags, go_values, resolve, values};
+use crate::{
+    commands::{Output, Query, Question},
+    csi::DriverInfo,
+};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 const CLUSTER: &str = "Cluster";
@@ -9,23 +13,25 @@ const CLUSTER: &str = "Cluster";
 /// Tells why a volume is not growing. It only reads.
 #[derive(Debug, Parser)]
 #[command(name = "csi-resizer", args_override_self = true)]
-#[command(after_help = "`doctor` checks a sidecar's setup. It takes the sidecar's flags; see `doctor --help`.")]
-pub struct Query {
+#[command(
+    after_help = "`doctor` checks a sidecar's setup. It takes the sidecar's flags; see `doctor --help`."
+)]
+struct Arguments {
     #[command(subcommand)]
-    pub question: Question,
+    command: Command,
     /// The claims' namespace [default: the context's]
     #[arg(short, long, global = true, help_heading = CLUSTER, value_parser = values::name)]
-    pub namespace: Option<String>,
+    namespace: Option<String>,
     /// The kubeconfig file [default: KUBECONFIG, else ~/.kube/config, else the pod's service account]
     #[arg(long, global = true, help_heading = CLUSTER, value_name = "PATH")]
-    pub kubeconfig: Option<PathBuf>,
+    kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context [default: the current one]
     #[arg(long, global = true, help_heading = CLUSTER)]
-    pub context: Option<String>,
+    context: Option<String>,
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Question {
+enum Command {
     /// List the claims being resized or modified, or explain one
     Status {
         /// The claim to explain, as NAME or pvc/NAME
@@ -49,20 +55,45 @@ pub enum Question {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum Output {
-    Text,
-    Json,
-}
-
-impl Query {
-    pub(super) fn parse(program: &'static str, words: Vec<OsString>) -> Result<Self, clap::Error> {
-        let words = std::iter::once(program.into()).chain(words);
-        Self::from_arg_matches(&Self::command().bin_name(program).try_get_matches_from(words)?)
-    }
+pub fn parse(program: &'static str, words: Vec<OsString>) -> Result<Box<Query>, clap::Error> {
+    let words = std::iter::once(program.into()).chain(words);
+    let matches = Arguments::command()
+        .bin_name(program)
+        .try_get_matches_from(words)?;
+    let Arguments {
+        command,
+        namespace,
+        kubeconfig,
+        context,
+    } = Arguments::from_arg_matches(&matches)?;
+    let question = match command {
+        Command::Status {
+            claim,
+            all_namespaces,
+            output,
+        } => Question::Status {
+            claim,
+            all_namespaces,
+            output,
+        },
+        Command::Wait { claim, timeout } => Question::Wait { claim, timeout },
+    };
+    let rules = resolve::settings(Flags::defaults(), &[]).rules(&DriverInfo::assumed());
+    Ok(Box::new(Query {
+        question,
+        namespace,
+        kubeconfig,
+        context,
+        rules,
+    }))
 }
 
 fn claim(text: &str) -> Result<String, String> {
     let kinds = ["pvc/", "persistentvolumeclaim/", "persistentvolumeclaims/"];
-    values::name(kinds.into_iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
+    values::name(
+        kinds
+            .into_iter()
+            .find_map(|kind| text.strip_prefix(kind))
+            .unwrap_or(text),
+    )
 }

@@ -24,19 +24,29 @@ impl<T> Blankable<T> {
 pub struct Pairs<V>(pub Vec<(String, V)>);
 
 pub fn positive_duration(text: &str) -> Parsed<Duration> {
-    Some(go_values::duration(text)?).filter(|duration| !duration.is_zero()).ok_or("must be above zero".into())
+    Some(go_values::duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or("must be above zero".into())
 }
 
 pub fn positive_count(text: &str) -> Parsed<u32> {
-    Some(go_values::count(text)?).filter(|count| *count > 0).ok_or("must be above zero".into())
+    Some(go_values::count(text)?)
+        .filter(|count| *count > 0)
+        .ok_or("must be above zero".into())
 }
 
 pub fn rate(text: &str) -> Parsed<f64> {
-    text.parse().ok().filter(|rate: &f64| !rate.is_nan()).ok_or("expected a number".into())
+    text.parse()
+        .ok()
+        .filter(|rate: &f64| !rate.is_nan())
+        .ok_or("expected a number".into())
 }
 
 pub fn socket(text: &str) -> Parsed<PathBuf> {
-    let path = text.strip_prefix("unix://").or(text.strip_prefix("unix:")).unwrap_or(text);
+    let path = text
+        .strip_prefix("unix://")
+        .or(text.strip_prefix("unix:"))
+        .unwrap_or(text);
     if path.is_empty() || path.contains("://") {
         return Err("expected the path of a unix socket, or a unix:// URL".into());
     }
@@ -53,7 +63,9 @@ pub fn path(text: &str) -> Parsed<Blankable<PathBuf>> {
 pub fn name(text: &str) -> Parsed<String> {
     let in_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
     let valid = text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(in_name);
-    valid.then(|| text.into()).ok_or("expected a Kubernetes name, of lower-case letters, digits, - and .".into())
+    valid
+        .then(|| text.into())
+        .ok_or("expected a Kubernetes name, of lower-case letters, digits, - and .".into())
 }
 
 pub fn namespace(text: &str) -> Parsed<Blankable<String>> {
@@ -62,26 +74,46 @@ pub fn namespace(text: &str) -> Parsed<Blankable<String>> {
 
 pub fn server(text: &str) -> Parsed<Blankable<http::Uri>> {
     Blankable::parse(text, || {
-        let url = if text.contains("://") { text.into() } else { format!("https://{text}") };
-        let url = url.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+        let url = if text.contains("://") {
+            text.into()
+        } else {
+            format!("https://{text}")
+        };
+        let url = url
+            .parse::<http::Uri>()
+            .ok()
+            .filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
         url.ok_or("expected a URL such as https://127.0.0.1:6443".into())
     })
 }
 
 pub fn endpoint(text: &str) -> Parsed<Blankable<Endpoint>> {
     Blankable::parse(text, || {
-        let parts = text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let parts = text
+            .rsplit_once(':')
+            .and_then(|(host, port)| Some((host, port.parse().ok()?)));
         let (host, port) = parts.ok_or("expected an address such as :8080 or localhost:8204")?;
-        Ok(Endpoint { host: host.trim_start_matches('[').trim_end_matches(']').into(), port })
+        Ok(Endpoint {
+            host: host.trim_start_matches('[').trim_end_matches(']').into(),
+            port,
+        })
     })
 }
 
 pub fn url_path(text: &str) -> Parsed<String> {
-    text.starts_with('/').then(|| text.into()).ok_or("must start with /".into())
+    text.starts_with('/')
+        .then(|| text.into())
+        .ok_or("must start with /".into())
 }
 
 pub fn labels(text: &str) -> Parsed<Pairs<String>> {
-    pairs(text, ':', |value| if value.contains(':') { Err("expected key:value".into()) } else { Ok(value.into()) })
+    pairs(text, ':', |value| {
+        if value.contains(':') {
+            Err("expected key:value".into())
+        } else {
+            Ok(value.into())
+        }
+    })
 }
 
 pub fn gates(text: &str) -> Parsed<Pairs<bool>> {
@@ -89,9 +121,19 @@ pub fn gates(text: &str) -> Parsed<Pairs<bool>> {
 }
 
 fn pairs<V>(text: &str, separator: char, value: impl Fn(&str) -> Parsed<V>) -> Parsed<Pairs<V>> {
-    let pair = |item: &str| match item.split_once(separator).filter(|(key, _)| !key.trim().is_empty()) {
-        Some((key, text)) => Ok((key.trim().into(), value(text.trim()).map_err(|why| format!("{item:?}: {why}"))?)),
+    let pair = |item: &str| match item
+        .split_once(separator)
+        .filter(|(key, _)| !key.trim().is_empty())
+    {
+        Some((key, text)) => Ok((
+            key.trim().into(),
+            value(text.trim()).map_err(|why| format!("{item:?}: {why}"))?,
+        )),
         None => Err(format!("{item:?}: expected key{separator}value")),
     };
-    text.split(',').filter(|item| !item.trim().is_empty()).map(pair).collect::<Parsed<_>>().map(Pairs)
+    text.split(',')
+        .filter(|item| !item.trim().is_empty())
+        .map(pair)
+        .collect::<Parsed<_>>()
+        .map(Pairs)
 }

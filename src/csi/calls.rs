@@ -2,25 +2,22 @@
 
 use super::{
     Driver,
-    connection::Label,
+    connection::CallOptions,
     proto::{
-        self, CapacityRange, Empty, ExpandRequest, ModifyRequest, access_mode::Mode,
-        controller_client::ControllerClient, volume_capability::AccessType,
+        self, CapacityRange, Empty, ExpandRequest, ExpandResponse, ModifyRequest,
+        access_mode::Mode, volume_capability::AccessType,
     },
 };
 use crate::{
     decide::Grown,
-    election::Term,
-    model::{Access, Disk, Failure, Quantity, Sharing, Volume},
+    model::{Access, Disk, Failure, Quantity, Secrets, Sharing, Volume},
+    term::Term,
 };
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use prost::Message;
+use std::{collections::HashMap, time::Duration};
 
-/// A Secret's data. It does not print.
-#[derive(Clone, Default)]
-pub struct Secrets(pub HashMap<String, String>);
+const EXPAND: &str = "/csi.v1.Controller/ControllerExpandVolume";
+const MODIFY: &str = "/csi.v1.Controller/ControllerModifyVolume";
 
 impl Driver {
     pub async fn expand(
@@ -32,18 +29,22 @@ impl Driver {
         limit: Duration,
     ) -> Result<Grown, Failure> {
         let disk = disk(volume)?;
-        let required_bytes = target.bytes().ok_or_else(|| unsent("the size exceeds what CSI can express"))?;
+        let required_bytes = target
+            .bytes()
+            .ok_or_else(|| unsent("the size exceeds what CSI can express"))?;
         let hidden = hidden(disk, &secrets);
         let request = ExpandRequest {
             volume_id: disk.handle.to_string(),
-            capacity_range: Some(CapacityRange { required_bytes, limit_bytes: 0 }),
+            capacity_range: Some(CapacityRange {
+                required_bytes,
+                limit_bytes: 0,
+            }),
             secrets: secrets.0,
             volume_capability: Some(self.capability(disk)?),
         };
-        let label = self.label("/csi.v1.Controller/ControllerExpandVolume", volume);
-        term.check(Instant::now()).map_err(unsent)?;
-        let send = async |to, it| ControllerClient::new(to).controller_expand_volume(it).await;
-        let answer = self.connection.call(label, limit, &hidden, request, send).await?;
+        let answer: ExpandResponse = self
+            .fenced(term, self.options(EXPAND, limit, volume, &hidden), request)
+            .await?;
         Ok(Grown {
             capacity: Quantity::from_bytes(answer.capacity_bytes),
             node_must_act: answer.node_expansion_required,
@@ -60,19 +61,47 @@ impl Driver {
     ) -> Result<(), Failure> {
         let disk = disk(volume)?;
         let hidden = hidden(disk, &secrets);
-        let request = ModifyRequest { volume_id: disk.handle.to_string(), secrets: secrets.0, mutable_parameters };
-        let label = self.label("/csi.v1.Controller/ControllerModifyVolume", volume);
-        term.check(Instant::now()).map_err(unsent)?;
-        let send = async |to, it| ControllerClient::new(to).controller_modify_volume(it).await;
-        self.connection.call(label, limit, &hidden, request, send).await.map(drop)
+        let request = ModifyRequest {
+            volume_id: disk.handle.to_string(),
+            secrets: secrets.0,
+            mutable_parameters,
+        };
+        self.fenced(term, self.options(MODIFY, limit, volume, &hidden), request)
+            .await
+            .map(|Empty {}| ())
     }
 
-    fn label(&self, method: &'static str, volume: &Volume) -> Label<'_> {
-        Label { driver: &self.profile.name, method, migrated: volume.in_tree }
+    async fn fenced<A: Message + Default + 'static>(
+        &self,
+        term: &Term,
+        options: CallOptions<'_>,
+        request: impl Message + 'static,
+    ) -> Result<A, Failure> {
+        term.check().map_err(unsent)?;
+        self.connection.call(options, request).await
+    }
+
+    fn options<'a>(
+        &'a self,
+        method: &'static str,
+        limit: Duration,
+        volume: &Volume,
+        hidden: &'a [String],
+    ) -> CallOptions<'a> {
+        CallOptions {
+            method,
+            limit,
+            hidden,
+            driver: &self.info.name,
+            migrated: volume.in_tree,
+        }
     }
 
     fn capability(&self, disk: &Disk) -> Result<proto::VolumeCapability, Failure> {
-        let mode = match (disk.modes.sharing().map_err(unsent)?, self.profile.single_node_multi_writer) {
+        let mode = match (
+            disk.modes.sharing().map_err(unsent)?,
+            self.info.single_node_multi_writer,
+        ) {
             (Sharing::OnePod | Sharing::OneNode, false) => Mode::SingleNodeWriter,
             (Sharing::OnePod, true) => Mode::SingleNodeSingleWriter,
             (Sharing::OneNode, true) => Mode::SingleNodeMultiWriter,
@@ -81,12 +110,16 @@ impl Driver {
         };
         let access_type = match &disk.access {
             Access::Block => AccessType::Block(Empty {}),
-            Access::Mount { fs_type, options } => {
-                AccessType::Mount(proto::Mount { fs_type: fs_type.to_string(), mount_flags: options.0.to_vec() })
-            }
+            Access::Mount { fs_type, options } => AccessType::Mount(proto::Mount {
+                fs_type: fs_type.to_string(),
+                mount_flags: options.0.to_vec(),
+            }),
         };
         let access_mode = Some(proto::AccessMode { mode: mode.into() });
-        Ok(proto::VolumeCapability { access_type: Some(access_type), access_mode })
+        Ok(proto::VolumeCapability {
+            access_type: Some(access_type),
+            access_mode,
+        })
     }
 }
 
@@ -105,12 +138,20 @@ fn disk(volume: &Volume) -> Result<&Disk, Failure> {
 fn hidden(disk: &Disk, secrets: &Secrets) -> Vec<String> {
     let mut hidden: Vec<_> = secrets.0.values().cloned().collect();
     // Quoting escapes these characters, so a key or a JSON credential comes back only in the pieces between them.
-    let pieces = secrets.0.values().flat_map(|value| value.split(|c: char| c.is_control() || c == '"' || c == '\\'));
+    let pieces = secrets
+        .0
+        .values()
+        .flat_map(|value| value.split(|c: char| c.is_control() || c == '"' || c == '\\'));
     hidden.extend(pieces.filter(|piece| piece.len() >= 6).map(String::from));
     if let Access::Mount { options, .. } = &disk.access {
         for option in options.0.iter().flat_map(|options| options.split(',')) {
             hidden.push(option.into());
-            hidden.extend(option.split_once('=').map(|(_, value)| value.to_owned()).filter(|value| value.len() >= 4));
+            hidden.extend(
+                option
+                    .split_once('=')
+                    .map(|(_, value)| value.to_owned())
+                    .filter(|value| value.len() >= 4),
+            );
         }
     }
     hidden

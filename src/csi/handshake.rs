@@ -1,25 +1,18 @@
-//! Finds the driver, and learns its name and what it can do.
+//! Learns a driver's name and what it can do.
 
 use super::{
-    connection::{Connection, Label},
-    proto::{
-        Capabilities, ControllerRpc, Empty, NodeRpc, PluginService, controller_client::ControllerClient,
-        identity_client::IdentityClient, node_client::NodeClient,
-    },
-    verdict::Witness,
+    connection::{CallOptions, Connection},
+    proto::{Capabilities, ControllerRpc, Empty, NodeRpc, PluginInfo, PluginService, Readiness},
 };
 use crate::{
-    cluster::Retries,
-    decide::{Backoff, Expansion},
+    decide::Expansion,
     model::{Code, Failure, text},
-    telemetry::{Concern, Metrics, Telemetry},
 };
-use std::{path::Path, sync::Arc, time::Duration};
-
-const RECONNECT: Backoff = Backoff { start: Duration::from_millis(20), max: Duration::from_millis(500) };
+use prost::Message;
+use std::{sync::Arc, time::Duration};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Profile {
+pub struct DriverInfo {
     pub name: Arc<str>,
     pub version: String,
     pub expansion: Expansion,
@@ -27,119 +20,141 @@ pub struct Profile {
     pub single_node_multi_writer: bool,
 }
 
-impl Profile {
+impl DriverInfo {
+    /// Stands for a driver that cannot be asked. It is taken to do everything.
+    pub fn assumed() -> Self {
+        Self {
+            name: "unknown-driver".into(),
+            version: String::new(),
+            expansion: Expansion::Controller,
+            modifies: true,
+            single_node_multi_writer: false,
+        }
+    }
+
     /// Why a resizer is of no use to this driver, if it is not.
     pub fn useless(&self) -> Option<String> {
-        (self.expansion == Expansion::Unsupported && !self.modifies).then(|| {
-            format!("CSI driver {} can neither expand nor modify volumes: it reports no EXPAND_VOLUME or MODIFY_VOLUME capability", self.name)
-        })
+        let lack = "it reports no EXPAND_VOLUME or MODIFY_VOLUME capability";
+        let why = format!(
+            "CSI driver {} can neither expand nor modify volumes: {lack}",
+            self.name
+        );
+        (self.expansion == Expansion::Unsupported && !self.modifies).then_some(why)
     }
 }
 
 #[derive(Clone)]
 pub struct Driver {
-    pub profile: Profile,
+    pub info: DriverInfo,
     pub(super) connection: Connection,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum HandshakeError {
+    #[error("{0}: {1}")]
+    Call(&'static str, Failure),
+    #[error("it says that it is not ready")]
+    NotReady,
+    #[error("its name {0:?} is not valid")]
+    BadName(String),
+}
+
 impl Driver {
-    /// Waits for as long as it takes: in a new pod the driver often starts after its sidecars.
-    pub async fn wait_for(socket: &Path, limit: Duration, telemetry: &Telemetry) -> Self {
-        let mut retries = Retries::default();
-        loop {
-            match Self::connect(socket, limit, telemetry.metrics.clone()).await {
-                Ok(driver) => {
-                    telemetry.health.clear(Concern::Driver);
-                    return driver;
-                }
-                Err(cause) => {
-                    let problem = format!("waiting for the CSI driver at {}: {cause}", socket.display());
-                    telemetry.health.report(Concern::Driver, problem);
-                }
-            }
-            retries.wait(RECONNECT).await;
+    /// `limit` is the deadline of each call.
+    pub async fn handshake(
+        connection: Connection,
+        limit: Duration,
+    ) -> Result<Self, HandshakeError> {
+        let mut driver = Self {
+            info: DriverInfo::assumed(),
+            connection,
+        };
+        driver.probe(limit).await?;
+        let plugin: PluginInfo = driver.ask("/csi.v1.Identity/GetPluginInfo", limit).await?;
+        if plugin.name.is_empty()
+            || plugin.name.len() > 253
+            || plugin.name != text::printable(&plugin.name)
+        {
+            return Err(HandshakeError::BadName(text::tidy(&plugin.name)));
         }
+        driver.info.name = plugin.name.into();
+
+        let services = driver
+            .ask("/csi.v1.Identity/GetPluginCapabilities", limit)
+            .await?;
+        let mut controller = Capabilities::default();
+        if has(&services, PluginService::Controller) {
+            controller = driver
+                .ask("/csi.v1.Controller/ControllerGetCapabilities", limit)
+                .await?;
+        }
+        driver.info = DriverInfo {
+            expansion: driver.expansion(&controller, limit).await?,
+            modifies: has(&controller, ControllerRpc::ModifyVolume),
+            single_node_multi_writer: has(&controller, ControllerRpc::SingleNodeMultiWriter),
+            version: text::tidy(&plugin.vendor_version),
+            name: driver.info.name,
+        };
+        Ok(driver)
     }
 
-    pub async fn connect(socket: &Path, limit: Duration, metrics: Arc<Metrics>) -> Result<Self, String> {
-        let connection = Connection::open(socket, metrics).await?;
-        let profile = Interview { connection: &connection, limit, driver: "unknown-driver".into() }.conduct().await?;
-        Ok(Self { profile, connection })
+    pub async fn probe(&self, limit: Duration) -> Result<(), HandshakeError> {
+        let Readiness { ready } = self.ask("/csi.v1.Identity/Probe", limit).await?;
+        ready
+            .is_none_or(|ready| ready.value)
+            .then_some(())
+            .ok_or(HandshakeError::NotReady)
     }
 
     pub async fn lost(&self) {
-        self.connection.lost().await;
-    }
-}
-
-struct Interview<'a> {
-    connection: &'a Connection,
-    limit: Duration,
-    driver: Arc<str>,
-}
-
-type Reply<A> = Result<tonic::Response<A>, tonic::Status>;
-
-impl Interview<'_> {
-    async fn conduct(mut self) -> Result<Profile, String> {
-        let probe = self.ask("/csi.v1.Identity/Probe", async |to, it| IdentityClient::new(to).probe(it).await);
-        if probe.await?.ready.is_some_and(|ready| !ready.value) {
-            return Err("it says that it is not ready".into());
-        }
-        let info = async |to, it| IdentityClient::new(to).get_plugin_info(it).await;
-        let info = self.ask("/csi.v1.Identity/GetPluginInfo", info).await?;
-        if info.name.is_empty() || info.name.len() > 253 || info.name != text::printable(&info.name) {
-            return Err(format!("its name {:?} is not valid", text::tidy(&info.name)));
-        }
-        self.driver = info.name.into();
-
-        let services = async |to, it| IdentityClient::new(to).get_plugin_capabilities(it).await;
-        let services = self.ask("/csi.v1.Identity/GetPluginCapabilities", services).await?;
-        let mut controller = Capabilities::default();
-        if has(&services, PluginService::Controller) {
-            let ask = async |to, it| ControllerClient::new(to).controller_get_capabilities(it).await;
-            controller = self.ask("/csi.v1.Controller/ControllerGetCapabilities", ask).await?;
-        }
-        Ok(Profile {
-            expansion: self.expansion(&controller).await?,
-            modifies: has(&controller, ControllerRpc::ModifyVolume),
-            single_node_multi_writer: has(&controller, ControllerRpc::SingleNodeMultiWriter),
-            version: text::tidy(&info.vendor_version),
-            name: self.driver,
-        })
+        self.connection.lost.cancelled().await;
     }
 
-    async fn expansion(&self, controller: &Capabilities) -> Result<Expansion, String> {
+    async fn expansion(
+        &self,
+        controller: &Capabilities,
+        limit: Duration,
+    ) -> Result<Expansion, HandshakeError> {
         if has(controller, ControllerRpc::ExpandVolume) {
             return Ok(Expansion::Controller);
         }
-        let method = "/csi.v1.Node/NodeGetCapabilities";
-        match self.call(method, async |to, it| NodeClient::new(to).node_get_capabilities(it).await).await {
+        match self.ask("/csi.v1.Node/NodeGetCapabilities", limit).await {
             Ok(node) if has(&node, NodeRpc::ExpandVolume) => Ok(Expansion::NodeOnly),
-            Ok(_) | Err(Failure::Rpc { code: Code::Unimplemented, .. }) => Ok(Expansion::Unsupported),
-            Err(failure) => Err(format!("{method}: {failure}")),
+            Ok(_)
+            | Err(HandshakeError::Call(
+                _,
+                Failure::Rpc {
+                    code: Code::Unimplemented,
+                    ..
+                },
+            )) => Ok(Expansion::Unsupported),
+            Err(error) => Err(error),
         }
     }
 
-    async fn ask<A>(
+    async fn ask<A: Message + Default + 'static>(
         &self,
         method: &'static str,
-        send: impl AsyncFnOnce(Witness, tonic::Request<Empty>) -> Reply<A>,
-    ) -> Result<A, String> {
-        self.call(method, send).await.map_err(|failure| format!("{method}: {failure}"))
-    }
-
-    async fn call<A>(
-        &self,
-        method: &'static str,
-        send: impl AsyncFnOnce(Witness, tonic::Request<Empty>) -> Reply<A>,
-    ) -> Result<A, Failure> {
-        let label = Label { driver: &self.driver, method, migrated: false };
-        self.connection.call(label, self.limit, &[], Empty {}, send).await
+        limit: Duration,
+    ) -> Result<A, HandshakeError> {
+        let options = CallOptions {
+            method,
+            limit,
+            hidden: &[],
+            driver: &self.info.name,
+            migrated: false,
+        };
+        self.connection
+            .call(options, Empty {})
+            .await
+            .map_err(|failure| HandshakeError::Call(method, failure))
     }
 }
 
 fn has(capabilities: &Capabilities, wanted: impl Into<i32>) -> bool {
     let wanted = wanted.into();
-    capabilities.entries.iter().any(|entry| entry.kind.is_some_and(|kind| kind.r#type == wanted))
+    capabilities
+        .entries
+        .iter()
+        .any(|entry| entry.kind.is_some_and(|kind| kind.r#type == wanted))
 }

@@ -3,10 +3,10 @@
 mod calls;
 mod connection;
 mod handshake;
-mod verdict;
+mod status;
 
-pub use calls::Secrets;
-pub use handshake::{Driver, Profile};
+pub use connection::{Channel, Connection};
+pub use handshake::{Driver, DriverInfo, HandshakeError};
 
 mod proto {
     include!(concat!(env!("OUT_DIR"), "/csi.v1.rs"));

@@ -1,17 +1,26 @@
 //! Expansion: mark the claim, call the driver, write the volume, record the result on the claim.
 
 use super::{
-    Answer, Blocker, Call, Expansion, Goal, Grown, Memory, Step, Usage, View, Wait,
+    Answer, Blocker, Call, Expansion, Fingerprint, Grown, Memory, Step, View, Wait,
     target::{self, Target},
+    wording::CANNOT_EXPAND,
 };
-use crate::model::{ConditionKind::*, Failure, FailureClass, Quantity, Reason, ResizeState, ResizeStatus, VolumeEdit};
+use crate::model::{
+    ConditionKind::*, Failure, FailureClass, Quantity, Reason, ResizeState, ResizeStatus, Usage,
+    Volume, VolumeEdit,
+};
 
-pub const CANNOT_EXPAND: &str = "the driver cannot expand volumes";
-const NODE_STEP_MESSAGE: &str = "Waiting for user to (re-)start a pod to finish file system resize of volume on node.";
+const NODE_STEP_MESSAGE: &str =
+    "Waiting for user to (re-)start a pod to finish file system resize of volume on node.";
 
 pub fn next(view: &View, memory: &Memory) -> Step {
-    let View { claim, volume, rules, .. } = view;
-    if memory.calling {
+    let View {
+        claim,
+        volume,
+        rules,
+        ..
+    } = view;
+    if memory.calling.is_some() {
         return Step::Wait(Wait::Driver);
     }
     if let Some((about, Answer::Expand { target, result })) = &memory.answer {
@@ -30,13 +39,19 @@ pub fn next(view: &View, memory: &Memory) -> Step {
     match target::choose(claim, volume, rules.expansion, memory) {
         Target::Size(target) => pursue(view, memory, target),
         Target::WaitForNode => Step::Wait(Wait::Node),
-        Target::UnknownState(state) => unsupported(view, &format!("the claim is in the unknown state {state:?}")),
+        Target::UnknownState(state) => unsupported(
+            view,
+            &format!("the claim is in the unknown state {state:?}"),
+        ),
     }
 }
 
 /// The text of a `VolumeResizeFailed` event.
-pub fn failure_message(view: &View, cause: &impl std::fmt::Display) -> String {
-    format!("resize volume {:?} by resizer {:?} failed: {cause}", view.volume.name, view.volume.driver)
+pub fn failure_message(volume: &Volume, cause: &impl std::fmt::Display) -> String {
+    format!(
+        "resize volume {:?} by resizer {:?} failed: {cause}",
+        volume.name, volume.driver
+    )
 }
 
 /// Whether the claim carries the allocation and the state, and not only conditions.
@@ -46,65 +61,113 @@ fn is_tracked(view: &View, memory: &Memory) -> bool {
 }
 
 fn unsupported(view: &View, cause: &str) -> Step {
-    Step::Blocked(Blocker::Unsupported, failure_message(view, &cause))
+    Step::Blocked(Blocker::Unsupported, failure_message(view.volume, &cause))
 }
 
-/// The annotation must go once the node has acted, or the next resize would take it for a new debt.
+/// The pre-resize annotation must go once the node has acted. Otherwise the next resize would
+/// think that it still owes a node step.
 fn drop_spent_annotation(View { claim, volume, .. }: &View) -> Option<Step> {
     let status = &claim.resize;
-    let reached_volume = status.capacity >= volume.capacity;
+    let reached_volume = status.capacity >= volume.capacity && !claim.is_placeholder();
     // Kubelet records the allocation, which stays below a volume that was rounded up.
-    let reached_allocation = status.allocated.is_some_and(|allocated| status.capacity >= allocated)
+    let reached_allocation = status
+        .allocated
+        .is_some_and(|allocated| status.capacity >= allocated)
         && target::state(claim, volume).is_none()
         && !status.conditions.has(Resizing)
         && !status.conditions.has(FileSystemResizePending);
-    // Capacity only grows, so a stale claim cannot overstate it. It can hide a newer resize.
-    let step = Step::WriteVolume { edit: VolumeEdit::DropPreResize, needs_live: !reached_volume };
-    (volume.pre_resize && (reached_volume || reached_allocation)).then_some(step)
+    // Capacity only grows, so even a stale claim proves `reached_volume`. A stale allocation
+    // could hide a newer resize, and a placeholder proves nothing, so those are read first.
+    let step = Step::WriteVolume {
+        edit: VolumeEdit::DropPreResize,
+        needs_live_claim: !reached_volume,
+    };
+    (volume.pre_resize && (reached_volume || reached_allocation || claim.is_placeholder()))
+        .then_some(step)
 }
 
-/// An older kubelet can finish while no leader remembers the call, and then our marks would stay for good.
+/// An older kubelet does not clear our state. If it finishes when no leader remembers the call,
+/// nothing else would.
 fn clear_leftover_marks(View { claim, volume, .. }: &View) -> Step {
     let mut status = claim.resize.clone();
-    if status.state.take().is_some_and(|state| state.is_at_controller()) && target::state(claim, volume).is_none() {
+    if status
+        .state
+        .take()
+        .is_some_and(|state| state.is_at_controller())
+        && target::state(claim, volume).is_none()
+    {
         status.conditions.clear();
-        return Step::Record { edit: status.into(), notice: None };
+        return Step::Record {
+            edit: status.into(),
+            notice: None,
+        };
     }
     Step::Done
 }
 
 fn pursue(view: &View, memory: &Memory, target: Quantity) -> Step {
-    let View { claim, volume, rules, .. } = view;
+    let View {
+        claim,
+        volume,
+        rules,
+        ..
+    } = view;
     if rules.expansion == Expansion::Unsupported {
         return unsupported(view, CANNOT_EXPAND);
     }
     if target.bytes().is_none() {
-        return unsupported(view, &format!("the request exceeds the {} bytes that CSI can express", i64::MAX));
+        return unsupported(
+            view,
+            &format!(
+                "the request exceeds the {} bytes that CSI can express",
+                i64::MAX
+            ),
+        );
     }
     let node_refused = target::state(claim, volume) == Some(&ResizeState::NodeResizeInfeasible);
     if node_refused && rules.expansion == Expansion::NodeOnly && volume.capacity > claim.request {
-        // The capacity only echoed the old request. Lowering it first keeps a crash from forgetting to.
-        let edit = VolumeEdit::Resize { capacity: claim.request, pre_resize: None };
-        return Step::WriteVolume { edit, needs_live: true };
+        // No disk has this capacity: it was copied from the old request. It is lowered before
+        // the state changes, so that the next leader still lowers it after a crash.
+        let edit = VolumeEdit::Resize {
+            capacity: claim.request,
+            pre_resize: None,
+        };
+        return Step::WriteVolume {
+            edit,
+            needs_live_claim: true,
+        };
     }
-    let goal = Goal::of((claim.request, &volume.uid, &volume.disk));
-    let marked = mark(view, memory, target, goal);
+    let inputs = Fingerprint::of((claim.request, &volume.uid, &volume.disk));
+    let marked = mark(view, memory, target, inputs);
     if marked != claim.resize {
         let new_target = target == claim.request && claim.resize.allocated != Some(target);
-        return Step::Begin { edit: marked.into(), new_target };
+        return Step::Begin {
+            edit: marked.into(),
+            new_target,
+        };
     }
-    wait_before_call(view, memory, goal).unwrap_or_else(|| {
-        let notice = Reason::Resizing.because(format!("External resizer is resizing volume {}", volume.name));
-        Step::Call { call: Call::Expand(target), goal, notice: Some(notice) }
+    wait_before_call(view, memory, inputs).unwrap_or_else(|| {
+        let notice = Reason::Resizing.because(format!(
+            "External resizer is resizing volume {}",
+            volume.name
+        ));
+        Step::Call {
+            call: Call::Expand(target),
+            inputs,
+            notice: Some(notice),
+        }
     })
 }
 
 /// The status that must be stored before the driver is asked for `target`.
-fn mark(view: &View, memory: &Memory, target: Quantity, goal: Goal) -> ResizeStatus {
+fn mark(view: &View, memory: &Memory, target: Quantity, inputs: Fingerprint) -> ResizeStatus {
     let mut status = view.claim.resize.clone();
     let is_retry = match status.allocated {
         Some(allocated) => allocated == target,
-        None => !status.conditions.has(FileSystemResizePending) && memory.hold.is_none_or(|hold| hold.is_for(goal)),
+        None => {
+            !status.conditions.has(FileSystemResizePending)
+                && memory.delay.is_none_or(|delay| delay.is_for(inputs))
+        }
     };
     if !is_retry {
         status.conditions.clear();
@@ -114,7 +177,13 @@ fn mark(view: &View, memory: &Memory, target: Quantity, goal: Goal) -> ResizeSta
     }
     status.node_expansion_not_required = false;
     let tracked = is_tracked(view, memory);
-    if tracked && !(is_retry && status.state.as_ref().is_some_and(ResizeState::is_at_controller)) {
+    if tracked
+        && !(is_retry
+            && status
+                .state
+                .as_ref()
+                .is_some_and(ResizeState::is_at_controller))
+    {
         status.state = Some(ResizeState::ControllerResizeInProgress);
     }
     if tracked || status.allocated.is_some() {
@@ -123,7 +192,7 @@ fn mark(view: &View, memory: &Memory, target: Quantity, goal: Goal) -> ResizeSta
     status
 }
 
-fn wait_before_call(view: &View, memory: &Memory, goal: Goal) -> Option<Step> {
+fn wait_before_call(view: &View, memory: &Memory, inputs: Fingerprint) -> Option<Step> {
     match &view.usage {
         Usage::ByPod(pod) if memory.in_use => {
             let (claim, driver) = (&view.claim.key, &view.volume.driver);
@@ -132,31 +201,57 @@ fn wait_before_call(view: &View, memory: &Memory, goal: Goal) -> Option<Step> {
             Some(Step::Blocked(Blocker::Pod(pod.clone()), message))
         }
         Usage::Unknown if memory.in_use => Some(Step::Wait(Wait::PodList)),
-        _ => memory.hold?.until(goal, view.now).map(|until| Step::Wait(Wait::Retry(until))),
+        _ => memory
+            .delay?
+            .until(inputs, view.now)
+            .map(|until| Step::Wait(Wait::Retry(until))),
     }
 }
 
 /// Whether the claim still shows the attempt that asked for `target`.
 fn awaits_answer(status: &ResizeStatus, target: Quantity) -> bool {
-    let by_conditions = status.conditions.has(Resizing) && !status.conditions.has(FileSystemResizePending);
+    let by_conditions =
+        status.conditions.has(Resizing) && !status.conditions.has(FileSystemResizePending);
     status.allocated.is_none_or(|allocated| allocated == target)
-        && status.state.as_ref().map_or(by_conditions, ResizeState::is_at_controller)
+        && status
+            .state
+            .as_ref()
+            .map_or(by_conditions, ResizeState::is_at_controller)
 }
 
 fn record_growth(view: &View, memory: &Memory, target: Quantity, grown: Grown) -> Step {
-    let View { claim, volume, rules, .. } = view;
+    let View {
+        claim,
+        volume,
+        rules,
+        ..
+    } = view;
     let mut status = claim.resize.clone();
     let finished = status.capacity >= target;
     // Some drivers ask for the node only in their first answer, so an earlier request still counts.
-    let node_owed = grown.node_must_act || volume.pre_resize || status.conditions.has(FileSystemResizePending);
+    let node_owed =
+        grown.node_must_act || volume.pre_resize || status.conditions.has(FileSystemResizePending);
 
     let annotate = node_owed && !finished && rules.annotate && !volume.pre_resize;
     if annotate || grown.capacity > volume.capacity {
-        let capacity = if grown.capacity > volume.capacity { grown.capacity } else { volume.capacity };
-        let edit = VolumeEdit::Resize { capacity, pre_resize: annotate.then_some(status.capacity) };
-        return Step::WriteVolume { edit, needs_live: false };
+        let capacity = if grown.capacity > volume.capacity {
+            grown.capacity
+        } else {
+            volume.capacity
+        };
+        let edit = VolumeEdit::Resize {
+            capacity,
+            pre_resize: annotate.then_some(status.capacity),
+        };
+        return Step::WriteVolume {
+            edit,
+            needs_live_claim: false,
+        };
     }
-    if status.allocated.is_some_and(|allocated| allocated != target) {
+    if status
+        .allocated
+        .is_some_and(|allocated| allocated != target)
+    {
         return Step::nothing_to_record();
     }
 
@@ -165,7 +260,8 @@ fn record_growth(view: &View, memory: &Memory, target: Quantity, grown: Grown) -
         status.conditions.clear();
         status.state = None;
     } else if !awaits_answer(&status, target) {
-        // Likewise landed, or an administrator cleared the marks and the next attempt sets them again.
+        // Our write has already landed, or an administrator has cleared the status. In the
+        // second case the next attempt sets it again.
     } else if node_owed {
         hand_to_node(&mut status, rules.recover, is_tracked(view, memory));
     } else {
@@ -180,7 +276,10 @@ fn record_growth(view: &View, memory: &Memory, target: Quantity, grown: Grown) -
         Reason::VolumeResizeSuccessful.because("Resize volume succeeded")
     };
     let happened = status.capacity >= target || status.conditions.has(FileSystemResizePending);
-    Step::Record { edit: status.into(), notice: happened.then_some(notice) }
+    Step::Record {
+        edit: status.into(),
+        notice: happened.then_some(notice),
+    }
 }
 
 fn hand_to_node(status: &mut ResizeStatus, recover: bool, tracked: bool) {
@@ -188,7 +287,9 @@ fn hand_to_node(status: &mut ResizeStatus, recover: bool, tracked: bool) {
         status.conditions.clear();
     }
     status.conditions.remove(ControllerResizeError);
-    status.conditions.set(FileSystemResizePending, "", NODE_STEP_MESSAGE);
+    status
+        .conditions
+        .set(FileSystemResizePending, "", NODE_STEP_MESSAGE);
     if tracked {
         status.state = Some(ResizeState::NodeResizePending);
     }
@@ -210,7 +311,12 @@ fn record_failure(view: &View, memory: &Memory, target: Quantity, failure: &Fail
     }
     if is_final && view.rules.recover {
         let message = format!("failed to expand pvc with {failure}");
-        status.conditions.set(ControllerResizeError, &failure.reason(), &message);
+        status
+            .conditions
+            .set(ControllerResizeError, &failure.reason(), &message);
     }
-    Step::Record { edit: status.into(), notice: None }
+    Step::Record {
+        edit: status.into(),
+        notice: None,
+    }
 }

@@ -1,24 +1,24 @@
 //! What to do next about a claim. No I/O and no clock: time is an argument.
 //!
 //! [`expand`] and [`modify`] each map a [`View`] and a [`Memory`] to one [`Step`].
-//! [`Progress`] joins the two into tasks, and learns from their outcomes.
+//! [`ClaimState`] joins the two steps into a [`Plan`], and learns from how that turned out.
 
 mod backoff;
+mod claim_state;
 pub mod expand;
-mod lane;
 mod memory;
 pub mod modify;
-mod progress;
+mod operation_state;
 mod stage;
 mod step;
 pub mod target;
 mod view;
-mod workers;
+mod wording;
 
-pub use backoff::Backoff;
-pub use memory::{Answer, Goal, Grown, Memory};
-pub use progress::{Outcome, Plan, Progress, Task};
-pub use stage::{Stage, Standing};
-pub use step::{Blocker, Call, Operation, Step, Wait};
-pub use view::{Expansion, Placement, Rules, Usage, View};
-pub use workers::{Demand, Workers};
+pub use backoff::{Backoff, Fingerprint, LASTING, Pace};
+pub use claim_state::{ApiStep, ClaimState, Plan, PlannedRequest, Setback};
+pub use memory::{Answer, Grown, Memory};
+pub use operation_state::Demand;
+pub use stage::{Assessment, Stage};
+pub use step::{Blocker, Call, Step, Wait};
+pub use view::{Expansion, Placement, Rules, View};

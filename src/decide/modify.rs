@@ -1,16 +1,20 @@
 //! Modification: bring a volume to the VolumeAttributesClass that its claim names.
 
-use super::{Answer, Blocker, Call, Goal, Memory, Step, View, Wait};
+use super::{Answer, Blocker, Call, Fingerprint, Memory, Step, View, Wait, wording::CANNOT_MODIFY};
 use crate::model::{
-    Class, Classes, ConditionKind::*, Failure, FailureClass, Modification, ModifyState, Reason, VolumeEdit,
+    Class, Classes, ConditionKind::*, Failure, FailureClass, Modification, ModifyState, Reason,
+    VolumeEdit,
 };
 use std::sync::Arc;
 
-pub const CANNOT_MODIFY: &str = "the driver cannot modify volumes";
-
 pub fn next(view: &View, memory: &Memory) -> Step {
-    let View { claim, volume, rules, .. } = view;
-    if memory.calling {
+    let View {
+        claim,
+        volume,
+        rules,
+        ..
+    } = view;
+    if memory.calling.is_some() {
         return Step::Wait(Wait::Driver);
     }
     if let Some((about, Answer::Modify { class, result })) = &memory.answer {
@@ -24,13 +28,18 @@ pub fn next(view: &View, memory: &Memory) -> Step {
         return Step::Done;
     }
     let underway = claim.modify.underway.as_ref();
-    match (underway.map(|underway| (&underway.state, underway.target.as_str())), claim.class.as_deref()) {
+    match (
+        underway.map(|underway| (&underway.state, underway.target.as_str())),
+        claim.class.as_deref(),
+    ) {
         (None, _) if claim.class == claim.modify.current => Step::Done,
-        (Some((ModifyState::Unknown(state), _)), _) => {
-            unsupported(format!("the claim's modification is in the unknown state {state:?}"))
-        }
+        (Some((ModifyState::Unknown(state), _)), _) => unsupported(format!(
+            "the claim's modification is in the unknown state {state:?}"
+        )),
         // The driver may be halfway there, so the recorded target comes before a newer one, and before none.
-        (Some((ModifyState::InProgress, target)), wanted) if !memory.certain || wanted.is_none() => {
+        (Some((ModifyState::InProgress, target)), wanted)
+            if !memory.certain || wanted.is_none() =>
+        {
             pursue(view, memory, target, Attempt::Resumed)
         }
         (_, Some(wanted)) => pursue(view, memory, wanted, Attempt::Chosen),
@@ -62,18 +71,25 @@ fn cancel(view: &View) -> Step {
         return Step::Done;
     }
     status.conditions.remove(ModifyingVolume);
-    Step::Record { edit: status.into(), notice: Some(Reason::VolumeModifyCanceled.because("Cancelled modify.")) }
+    Step::Record {
+        edit: status.into(),
+        notice: Some(Reason::VolumeModifyCanceled.because("Cancelled modify.")),
+    }
 }
 
 fn pursue(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
     let volume = view.volume;
     if volume.in_tree {
-        return unsupported(format!("volume {:?} is an in-tree volume, which cannot be modified", volume.name));
+        return unsupported(format!(
+            "volume {:?} is an in-tree volume, which cannot be modified",
+            volume.name
+        ));
     }
     if !view.rules.driver_modifies {
         return unsupported(CANNOT_MODIFY.into());
     }
     match view.classes {
+        Classes::Listing => Step::Wait(Wait::ClassList),
         Classes::Unavailable(cause) => unsupported(format!("cannot read VAC {name:?}: {cause}")),
         Classes::Known(classes) => match classes.get(name) {
             Some(class) => apply(view, memory, class, attempt),
@@ -83,18 +99,31 @@ fn pursue(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
 }
 
 fn await_class(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
-    if memory.sought.as_deref() != Some(name) {
+    if memory.missing_class.as_deref() != Some(name) {
         return Step::FindClass(name.into());
     }
     let mut status = view.claim.modify.clone();
     if attempt == Attempt::Chosen {
-        let target = status.underway.take().map(|underway| underway.target).unwrap_or_default();
-        status.underway = Some(Modification { target, state: ModifyState::Pending });
+        let target = status
+            .underway
+            .take()
+            .map(|underway| underway.target)
+            .unwrap_or_default();
+        status.underway = Some(Modification {
+            target,
+            state: ModifyState::Pending,
+        });
     }
     if status != view.claim.modify {
-        return Step::Record { edit: status.into(), notice: None };
+        return Step::Record {
+            edit: status.into(),
+            notice: None,
+        };
     }
-    Step::Blocked(Blocker::Class(name.into()), format!("VAC {name:?} does not exist."))
+    Step::Blocked(
+        Blocker::Class(name.into()),
+        format!("VAC {name:?} does not exist."),
+    )
 }
 
 fn apply(view: &View, memory: &Memory, class: &Arc<Class>, attempt: Attempt) -> Step {
@@ -104,30 +133,54 @@ fn apply(view: &View, memory: &Memory, class: &Arc<Class>, attempt: Attempt) -> 
         let mut status = claim.modify.clone();
         // Any error there was about another class.
         status.conditions.clear();
-        status.underway = Some(Modification { target: name.clone(), state: ModifyState::InProgress });
-        status.conditions.set(ModifyingVolume, "", &format!("Modifying volume to {name:?} is in progress."));
-        return Step::Begin { edit: status.into(), new_target: attempt == Attempt::Chosen };
+        status.underway = Some(Modification {
+            target: name.clone(),
+            state: ModifyState::InProgress,
+        });
+        status.conditions.set(
+            ModifyingVolume,
+            "",
+            &format!("Modifying volume to {name:?} is in progress."),
+        );
+        return Step::Begin {
+            edit: status.into(),
+            new_target: attempt == Attempt::Chosen,
+        };
     }
-    let goal = Goal::of((&claim.class, class, &volume.uid, &volume.modify_secret));
-    if let Some(until) = memory.hold.and_then(|hold| hold.until(goal, view.now)) {
+    let inputs = Fingerprint::of((&claim.class, class, &volume.uid, &volume.modify_secret));
+    if let Some(until) = memory.delay.and_then(|delay| delay.until(inputs, view.now)) {
         return Step::Wait(Wait::Retry(until));
     }
-    let message = format!("external resizer is modifying volume {} with vac {name}", claim.key.name());
+    let message = format!(
+        "external resizer is modifying volume {} with vac {name}",
+        claim.key.name()
+    );
     let notice = (attempt == Attempt::Chosen).then(|| Reason::VolumeModify.because(message));
-    Step::Call { call: Call::Modify(class.clone()), goal, notice }
+    Step::Call {
+        call: Call::Modify(class.clone()),
+        inputs,
+        notice,
+    }
 }
 
 /// Whether the claim shows an attempt at `class`.
 fn awaits_answer(view: &View, class: &str) -> bool {
     view.claim.modify.underway.as_ref().is_some_and(|underway| {
-        underway.target == class && matches!(underway.state, ModifyState::InProgress | ModifyState::Infeasible)
+        underway.target == class
+            && matches!(
+                underway.state,
+                ModifyState::InProgress | ModifyState::Infeasible
+            )
     })
 }
 
 fn record_success(view: &View, class: &str) -> Step {
     let View { claim, volume, .. } = view;
     if volume.class.as_deref() != Some(class) {
-        return Step::WriteVolume { edit: VolumeEdit::SetClass(class.into()), needs_live: false };
+        return Step::WriteVolume {
+            edit: VolumeEdit::SetClass(class.into()),
+            needs_live_claim: false,
+        };
     }
     let mut status = claim.modify.clone();
     status.current = Some(class.into());
@@ -135,8 +188,14 @@ fn record_success(view: &View, class: &str) -> Step {
         status.underway = None;
         status.conditions.clear();
     }
-    let message = format!("external resizer modified volume {} with vac {class} successfully", claim.key.name());
-    Step::Record { edit: status.into(), notice: Some(Reason::VolumeModifySuccessful.because(message)) }
+    let message = format!(
+        "external resizer modified volume {} with vac {class} successfully",
+        claim.key.name()
+    );
+    Step::Record {
+        edit: status.into(),
+        notice: Some(Reason::VolumeModifySuccessful.because(message)),
+    }
 }
 
 fn record_failure(view: &View, class: &str, failure: &Failure) -> Step {
@@ -145,12 +204,28 @@ fn record_failure(view: &View, class: &str, failure: &Failure) -> Step {
     };
     let (state, outlook) = match failure.class_for_modify() {
         FailureClass::Infeasible => (ModifyState::Infeasible, "failed. Waiting for retry."),
-        FailureClass::Final | FailureClass::InUse => (ModifyState::InProgress, "failed. Waiting for retry."),
-        FailureClass::Uncertain | FailureClass::Unsent => (ModifyState::InProgress, "is still in progress."),
+        FailureClass::Final | FailureClass::InUse => {
+            (ModifyState::InProgress, "failed. Waiting for retry.")
+        }
+        FailureClass::Uncertain | FailureClass::Unsent => {
+            (ModifyState::InProgress, "is still in progress.")
+        }
     };
     let mut status = view.claim.modify.clone();
-    status.underway = Some(Modification { target: class.into(), state });
-    status.conditions.set(ModifyingVolume, "", &format!("Modifying volume to {class:?} {outlook}"));
-    status.conditions.set(ModifyVolumeError, &failure.reason(), message);
-    Step::Record { edit: status.into(), notice: None }
+    status.underway = Some(Modification {
+        target: class.into(),
+        state,
+    });
+    status.conditions.set(
+        ModifyingVolume,
+        "",
+        &format!("Modifying volume to {class:?} {outlook}"),
+    );
+    status
+        .conditions
+        .set(ModifyVolumeError, &failure.reason(), message);
+    Step::Record {
+        edit: status.into(),
+        notice: None,
+    }
 }

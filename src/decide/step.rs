@@ -1,7 +1,7 @@
 //! The next thing that one operation on one claim needs.
 
-use super::{Goal, Memory, Placement, View, expand, modify};
-use crate::model::{ClaimEdit, Class, Notice, Quantity, Reason, VolumeEdit};
+use super::{Fingerprint, Memory, Placement, View, expand, modify};
+use crate::model::{ClaimEdit, Class, Notice, Operation, Quantity, VolumeEdit};
 use std::{sync::Arc, time::Instant};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -12,10 +12,11 @@ pub enum Step {
     Blocked(Blocker, String),
     /// Asks the API server for a class that the cache may not have seen yet.
     FindClass(String),
-    /// `needs_live` marks an edit that only the claim justifies: the volume's own precondition does not cover it.
+    /// With `needs_live_claim`, the claim is read first: the write's precondition covers only the
+    /// volume.
     WriteVolume {
         edit: VolumeEdit,
-        needs_live: bool,
+        needs_live_claim: bool,
     },
     /// Marks the claim before a call. With `new_target`, no earlier call can still be running for it.
     Begin {
@@ -24,7 +25,7 @@ pub enum Step {
     },
     Call {
         call: Call,
-        goal: Goal,
+        inputs: Fingerprint,
         notice: Option<Notice>,
     },
     /// Ends an attempt. The notice follows the write.
@@ -35,9 +36,45 @@ pub enum Step {
 }
 
 impl Step {
+    pub fn next(operation: Operation, view: &View, memory: &Memory) -> Self {
+        let step = match operation {
+            Operation::Expand => expand::next(view, memory),
+            Operation::Modify => modify::next(view, memory),
+        };
+        if view.claim.deleted {
+            // The disk has changed all the same, so its volume must still say so.
+            return match step {
+                _ if !memory.is_mid_attempt() => Self::Done,
+                Self::Record { .. } => Self::nothing_to_record(),
+                step => step,
+            };
+        }
+        match (view.placement, step) {
+            (Placement::Here, step) => step,
+            (Placement::Unpinned, Self::Begin { .. } | Self::Call { .. } | Self::FindClass(_)) => {
+                let volume = &view.volume.name;
+                let cause = "so a resizer that runs with --node-deployment leaves it alone";
+                Self::Blocked(
+                    Blocker::Unsupported,
+                    format!("volume {volume:?} has no node affinity, {cause}"),
+                )
+            }
+            (_, step) if memory.is_mid_attempt() => step,
+            (Placement::Unpinned | Placement::Elsewhere, _) => Self::Done,
+        }
+    }
+
+    /// Whether it needs no request and no call.
+    pub fn is_idle(&self) -> bool {
+        matches!(self, Self::Done | Self::Wait(_) | Self::Blocked(..))
+    }
+
     /// Ends an attempt whose answer no longer applies.
     pub fn nothing_to_record() -> Self {
-        Self::Record { edit: ClaimEdit::default(), notice: None }
+        Self::Record {
+            edit: ClaimEdit::default(),
+            notice: None,
+        }
     }
 }
 
@@ -46,6 +83,7 @@ pub enum Wait {
     Driver,
     Node,
     PodList,
+    ClassList,
     Retry(Instant),
 }
 
@@ -63,42 +101,11 @@ pub enum Call {
     Modify(Arc<Class>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Expand,
-    Modify,
-}
-
-impl Operation {
-    pub const BOTH: [Self; 2] = [Self::Expand, Self::Modify];
-
-    pub fn as_str(self) -> &'static str {
+impl Call {
+    pub fn operation(&self) -> Operation {
         match self {
-            Self::Expand => "expand",
-            Self::Modify => "modify",
-        }
-    }
-
-    pub fn next(self, view: &View, memory: &Memory) -> Step {
-        let step = match self {
-            Self::Expand => expand::next(view, memory),
-            Self::Modify => modify::next(view, memory),
-        };
-        match (view.placement, step) {
-            (Placement::Here, step) => step,
-            (Placement::Unpinned, Step::Begin { .. } | Step::Call { .. } | Step::FindClass(_)) => {
-                let volume = &view.volume.name;
-                let cause = "so a resizer that runs with --node-deployment leaves it alone";
-                Step::Blocked(Blocker::Unsupported, format!("volume {volume:?} has no node affinity, {cause}"))
-            }
-            (Placement::Unpinned | Placement::Elsewhere, _) => Step::Done,
-        }
-    }
-
-    pub fn warning(self, message: impl Into<String>) -> Notice {
-        match self {
-            Self::Expand => Reason::VolumeResizeFailed.because(message),
-            Self::Modify => Reason::VolumeModifyFailed.because(message),
+            Self::Expand(_) => Operation::Expand,
+            Self::Modify(_) => Operation::Modify,
         }
     }
 }

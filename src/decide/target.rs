@@ -15,8 +15,13 @@ pub enum Target {
 pub fn state<'a>(claim: &'a Claim, volume: &Volume) -> Option<&'a ResizeState> {
     let status = &claim.resize;
     let state = status.state.as_ref()?;
-    let reached = status.allocated.is_some_and(|allocated| status.capacity >= allocated);
-    let node_is_done = state.is_at_node() && !status.conditions.has(ConditionKind::FileSystemResizePending);
+    let reached = status
+        .allocated
+        .is_some_and(|allocated| status.capacity >= allocated);
+    let node_is_done = state.is_at_node()
+        && !status
+            .conditions
+            .has(ConditionKind::FileSystemResizePending);
     let leftover = reached && (node_is_done || status.capacity >= volume.capacity);
     (!leftover).then_some(state)
 }
@@ -28,14 +33,24 @@ pub fn choose(claim: &Claim, volume: &Volume, expansion: Expansion, memory: &Mem
     let allocated = claim.resize.allocated.unwrap_or(request);
     let meets_request = volume.capacity >= request;
     let meets_allocation = volume.capacity >= allocated;
-    let awaits_node = claim.resize.conditions.has(ConditionKind::FileSystemResizePending);
-    // Only a volume that reached the allocation and covers the request has that resize left to record.
-    let after_final_answer = if meets_request && meets_allocation { allocated } else { request };
+    let awaits_node = claim
+        .resize
+        .conditions
+        .has(ConditionKind::FileSystemResizePending);
+    // If the volume has reached the allocation and covers the request, the earlier resize worked
+    // and must still be recorded. Otherwise the new request replaces it.
+    let after_final_answer = if meets_request && meets_allocation {
+        allocated
+    } else {
+        request
+    };
 
     Target::Size(match state(claim, volume) {
         None if !meets_request => request,
         // Where no state is kept, the condition alone says whose turn it is.
-        None if awaits_node && (claim.resize.allocated.is_none() || memory.untracked) => return Target::WaitForNode,
+        None if awaits_node && (claim.resize.allocated.is_none() || memory.untracked) => {
+            return Target::WaitForNode;
+        }
         None => allocated.max(request),
 
         Some(ControllerResizeInProgress) if memory.certain => after_final_answer,
@@ -55,3 +70,6 @@ pub fn choose(claim: &Claim, volume: &Volume, expansion: Expansion, memory: &Mem
         Some(Unknown(name)) => return Target::UnknownState(name.clone()),
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,8 +1,8 @@
 //! Everything that a decision may depend on.
 
 use super::Backoff;
-use crate::model::{Claim, Classes, Node, Volume};
-use std::time::{Duration, Instant};
+use crate::model::{Claim, Classes, Node, Usage, Volume};
+use std::time::Instant;
 
 #[derive(Clone, Debug)]
 pub struct View<'a> {
@@ -30,19 +30,20 @@ pub struct Rules {
     pub retry: Backoff,
 }
 
-/// A driver that can do everything, under default flags.
-impl Default for Rules {
-    fn default() -> Self {
-        Self {
-            expansion: Expansion::Controller,
-            driver_modifies: true,
-            recover: true,
-            annotate: true,
-            classes: true,
-            wait_for_pods: true,
-            retry: Backoff { start: Duration::from_secs(1), max: Duration::from_secs(300) },
-        }
-    }
+#[cfg(test)]
+impl Rules {
+    pub const FOR_TESTS: Self = Self {
+        expansion: Expansion::Controller,
+        driver_modifies: true,
+        recover: true,
+        annotate: true,
+        classes: true,
+        wait_for_pods: true,
+        retry: Backoff {
+            start: std::time::Duration::from_secs(1),
+            max: std::time::Duration::from_secs(300),
+        },
+    };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,15 +51,6 @@ pub enum Expansion {
     Controller,
     NodeOnly,
     Unsupported,
-}
-
-/// Whether a pod uses the claim.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Usage {
-    /// The pods are still being listed.
-    Unknown,
-    Free,
-    ByPod(String),
 }
 
 /// Where a volume is, for a resizer that serves one node.

@@ -1,9 +1,13 @@
 //! One replica's part in the election, as a state machine with no I/O and no clock.
 //!
-//! The shell performs one [`Move`] at a time and reports how it ended before it passes on any watch event.
+//! The elector performs one [`LeaseStep`] at a time, and reports how it ended before it passes on
+//! any watch event.
 
-use super::{Record, Stored, WallTime};
-use crate::model::Version;
+use super::{LeaseRecord, Stored, WallTime};
+use crate::{
+    decide::{Backoff, Pace},
+    model::Version,
+};
 use std::{
     collections::VecDeque,
     time::{Duration, Instant},
@@ -29,24 +33,24 @@ impl Timings {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Move {
+pub enum LeaseStep {
     Read,
     /// Updates the Lease on condition of its version, or creates it.
-    Write(Record, Option<Version>),
+    Write(LeaseRecord, Option<Version>),
     SleepUntil(Instant),
 }
 
 #[derive(Debug)]
-struct Sighting {
+struct Observation {
     lease: Option<Stored>,
-    /// When others' claim to it ends, counted on our clock from when we saw it change.
+    /// When another's hold on it ends, counted on our clock from when we saw it change.
     expires: Instant,
     read_at: Instant,
 }
 
 #[derive(Clone, Debug)]
 struct Sent {
-    record: Record,
+    record: LeaseRecord,
     at: Instant,
     /// When we first sent a record that client-go, which compares whole seconds, cannot tell from this one.
     noticeable_at: Instant,
@@ -58,7 +62,7 @@ pub struct Candidate {
     timings: Timings,
     /// Shifts our `acquireTime` by under a second, so that replicas with one host name write different records.
     nonce: u32,
-    seen: Option<Sighting>,
+    seen: Option<Observation>,
     must_read: bool,
     not_before: Option<Instant>,
     watching: bool,
@@ -88,7 +92,11 @@ impl Candidate {
 
     /// When the right to act ends, if the Lease is ours. That may be in the past.
     pub fn deadline(&self) -> Option<Instant> {
-        let Timings { lease, renew_deadline, .. } = self.timings;
+        let Timings {
+            lease,
+            renew_deadline,
+            ..
+        } = self.timings;
         let held = self.held.as_ref().filter(|_| !self.releasing)?;
         Some((held.at + renew_deadline).min(held.noticeable_at + (lease + renew_deadline) / 2))
     }
@@ -97,65 +105,88 @@ impl Candidate {
         self.held.is_some()
     }
 
+    pub fn version(&self) -> Option<Version> {
+        self.stored().map(|stored| stored.version)
+    }
+
     /// The holder last seen, if there is one.
     pub fn holder(&self) -> Option<&str> {
         Some(self.stored()?.record.holder.as_str()).filter(|holder| !holder.is_empty())
     }
 
-    pub fn next(&mut self, now: Instant, wall: WallTime) -> Move {
+    pub fn next(&mut self, now: Instant, wall: WallTime) -> LeaseStep {
         if let Some(later) = self.not_before.filter(|later| now < *later) {
-            return Move::SleepUntil(later);
+            return LeaseStep::SleepUntil(later);
         }
-        let Some(seen) = self.seen.as_ref().filter(|_| !self.must_read) else { return Move::Read };
+        let Some(seen) = self.seen.as_ref().filter(|_| !self.must_read) else {
+            return LeaseStep::Read;
+        };
         let due = match (&self.held, &seen.lease) {
             (Some(_), Some(_)) if self.releasing => now,
             (Some(held), Some(_)) => held.at + self.timings.retry,
-            // It was deleted under us. Replicas of ours that knew it wait, and any other that does not wins the create.
+            // It was deleted while we held it, so we create it again. Our standbys wait for that.
             (Some(_), None) if self.deadline() > Some(now) => now,
             _ => seen.expires,
         };
         let poll = seen.read_at + self.timings.retry;
         if now >= due {
-            self.claim(now, wall)
+            self.acquire(now, wall)
         } else if self.watching || self.held.is_some() {
-            Move::SleepUntil(due)
+            LeaseStep::SleepUntil(due)
         } else if now >= poll {
-            Move::Read
+            LeaseStep::Read
         } else {
-            Move::SleepUntil(due.min(poll))
+            LeaseStep::SleepUntil(due.min(poll))
         }
     }
 
     /// The next request towards giving the Lease up, or `None` once it is not ours. Work must have stopped.
-    pub fn resign(&mut self, wall: WallTime) -> Option<Move> {
+    pub fn resign(&mut self, wall: WallTime) -> Option<LeaseStep> {
         if self.must_read {
-            return (self.held.is_some() || !self.sent.is_empty()).then_some(Move::Read);
+            return (self.held.is_some() || !self.sent.is_empty()).then_some(LeaseStep::Read);
         }
         let held = self.held.as_ref()?;
         let duration = Some(Duration::from_secs(1));
-        let record = Record { holder: String::new(), duration, acquired: wall, renewed: wall, ..held.record };
+        let record = LeaseRecord {
+            holder: String::new(),
+            duration,
+            acquired: wall,
+            renewed: wall,
+            ..held.record
+        };
         let version = self.stored()?.version;
         self.must_read = true;
         self.releasing = true;
-        Some(Move::Write(record, Some(version)))
+        Some(LeaseStep::Write(record, Some(version)))
     }
 
     /// The API server's reply to a read or a write: the Lease as it is now, or that there is none.
     pub fn saw(&mut self, lease: Option<Stored>, now: Instant) {
         self.must_read = false;
         self.not_before = None;
-        let unchanged = self.seen.as_ref().filter(|seen| record(&seen.lease) == record(&lease));
-        let expires = unchanged.map_or_else(|| now + self.remaining(lease.as_ref()), |seen| seen.expires);
+        let unchanged = self
+            .seen
+            .as_ref()
+            .filter(|seen| record(&seen.lease) == record(&lease));
+        let expires =
+            unchanged.map_or_else(|| now + self.remaining(lease.as_ref()), |seen| seen.expires);
         match record(&lease) {
             Some(record) => self.recognise(record),
-            None => drop(self.held.take_if(|held| held.at + self.timings.renew_deadline <= now)),
+            None => drop(
+                self.held
+                    .take_if(|held| held.at + self.timings.renew_deadline <= now),
+            ),
         }
-        self.seen = Some(Sighting { lease, expires, read_at: now });
+        self.seen = Some(Observation {
+            lease,
+            expires,
+            read_at: now,
+        });
     }
 
     /// A watch event. It may be older than the last reply, so a deletion is only a reason to read.
-    pub fn heard(&mut self, lease: Option<Stored>, now: Instant) {
-        match (lease, self.stored().map(|stored| stored.version)) {
+    pub fn watched(&mut self, lease: Option<Stored>, now: Instant) {
+        match (lease, self.version()) {
             (Some(lease), Some(known)) if lease.version <= known => {}
             (Some(lease), Some(_)) => {
                 let not_before = self.not_before;
@@ -178,9 +209,26 @@ impl Candidate {
     }
 
     /// A request failed or timed out. A write may have landed, or may still.
-    pub fn failed(&mut self, now: Instant) {
+    ///
+    /// It keeps to the server's `Retry-After`, except that a leader leaves itself one last try
+    /// before its deadline.
+    pub fn failed(&mut self, now: Instant, pace: Pace) {
         self.must_read = true;
-        self.not_before = Some(now + self.timings.retry.min(RETRY_AFTER_FAILURE));
+        let soon = self.timings.retry.min(RETRY_AFTER_FAILURE);
+        let asked = now
+            + Backoff {
+                start: soon,
+                max: soon,
+            }
+            .wait(0, pace);
+        let last_try = self
+            .deadline()
+            .and_then(|deadline| deadline.checked_sub(soon * 2));
+        self.not_before = Some(
+            last_try
+                .filter(|last| now + soon < *last)
+                .map_or(asked, |last| last.min(asked)),
+        );
     }
 
     fn stored(&self) -> Option<&Stored> {
@@ -194,13 +242,17 @@ impl Candidate {
             (Some(stored), _) if stored.record.holder.is_empty() => Duration::ZERO,
             (Some(stored), _) => stored.record.duration.unwrap_or(own),
             // We may have missed renewals, or a new holder, before the deletion.
-            (None, Some(_)) => self.stored().and_then(|last| last.record.duration).unwrap_or(own).max(own),
+            (None, Some(_)) => self
+                .stored()
+                .and_then(|last| last.record.duration)
+                .unwrap_or(own)
+                .max(own),
             (None, None) => Duration::ZERO,
         }
     }
 
     /// The Lease is ours only if this process sent its record. A host name proves nothing.
-    fn recognise(&mut self, record: &Record) {
+    fn recognise(&mut self, record: &LeaseRecord) {
         if let Some(position) = self.sent.iter().position(|sent| sent.record == *record) {
             self.held = self.sent.drain(..=position).next_back();
             self.releasing = false;
@@ -208,31 +260,51 @@ impl Candidate {
         self.held.take_if(|held| held.record != *record);
     }
 
-    fn claim(&mut self, now: Instant, wall: WallTime) -> Move {
-        // It keeps pace with the monotonic clock, even if the wall clock stands still or steps back.
-        let paced = |last: &Sent| last.record.renewed.0 + ((now - last.at).as_micros() as i64).max(1);
-        let renewed = self.sent.back().or(self.held.as_ref()).map_or(wall, |last| wall.max(WallTime(paced(last))));
+    fn acquire(&mut self, now: Instant, wall: WallTime) -> LeaseStep {
+        // The renewal time keeps pace with the monotonic clock, even if the wall clock stands still or steps back.
+        let paced =
+            |last: &Sent| last.record.renewed.0 + ((now - last.at).as_micros() as i64).max(1);
+        let renewed = self
+            .sent
+            .back()
+            .or(self.held.as_ref())
+            .map_or(wall, |last| wall.max(WallTime(paced(last))));
         let record = match &self.held {
-            Some(held) => Record { renewed, ..held.record.clone() },
-            None => Record {
+            Some(held) => LeaseRecord {
+                renewed,
+                ..held.record.clone()
+            },
+            None => LeaseRecord {
                 holder: self.identity.clone(),
                 duration: Some(self.timings.written_lease()),
                 acquired: WallTime(wall.0 - i64::from(self.nonce)),
                 renewed,
-                transitions: self.stored().map_or(0, |stored| stored.record.transitions.saturating_add(1)),
+                transitions: self
+                    .stored()
+                    .map_or(0, |stored| stored.record.transitions.saturating_add(1)),
             },
         };
-        let same_second = self.held.as_ref().filter(|held| held.record.renewed.second() == renewed.second());
+        let same_second = self
+            .held
+            .as_ref()
+            .filter(|held| held.record.renewed.second() == renewed.second());
         let noticeable_at = same_second.map_or(now, |held| held.noticeable_at);
         if self.sent.len() == MAX_UNCONFIRMED {
             self.sent.pop_front();
         }
-        self.sent.push_back(Sent { record: record.clone(), at: now, noticeable_at });
+        self.sent.push_back(Sent {
+            record: record.clone(),
+            at: now,
+            noticeable_at,
+        });
         self.must_read = true;
-        Move::Write(record, self.stored().map(|stored| stored.version))
+        LeaseStep::Write(record, self.version())
     }
 }
 
-fn record(lease: &Option<Stored>) -> Option<&Record> {
+fn record(lease: &Option<Stored>) -> Option<&LeaseRecord> {
     lease.as_ref().map(|stored| &stored.record)
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,8 +1,9 @@
 //! The Lease object: its name, and reading, writing and watching its record.
 
-use super::{Record, Stored, WallTime};
+use super::{LeaseRecord, Stored, WallTime};
 use crate::{
-    cluster::{ApiError, Client, Subject, WATCH_SECONDS},
+    api::{ApiError, Client},
+    events::Subject,
     model::{Uid, Version},
 };
 use futures::{Stream, TryStreamExt};
@@ -15,6 +16,8 @@ use kube::api::{Api, PostParams, WatchEvent, WatchParams};
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+/// The longest watch that kube will ask for.
+const MAX_WATCH_SECONDS: u32 = 290;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LeaseName {
@@ -28,8 +31,15 @@ impl LeaseName {
         let given = |text: String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let namespace = (namespace.map(String::from).and_then(given))
             .or_else(|| std::env::var("POD_NAMESPACE").ok().and_then(given))
-            .or_else(|| std::fs::read_to_string(SERVICE_ACCOUNT_NAMESPACE).ok().and_then(given));
-        Self { namespace: namespace.unwrap_or_else(|| "default".into()), name: Self::for_driver(driver, node) }
+            .or_else(|| {
+                std::fs::read_to_string(SERVICE_ACCOUNT_NAMESPACE)
+                    .ok()
+                    .and_then(given)
+            });
+        Self {
+            namespace: namespace.unwrap_or_else(|| "default".into()),
+            name: Self::for_driver(driver, node),
+        }
     }
 
     pub fn for_driver(driver: &str, node: Option<&str>) -> String {
@@ -41,13 +51,13 @@ impl LeaseName {
         if name.len() <= 253 {
             return name;
         }
-        let digest = name.bytes().fold(0_u64, |sum, byte| sum.wrapping_mul(257).wrapping_add(byte.into()));
-        format!("{}-{digest:016x}", name[..name.floor_char_boundary(236)].trim_end_matches('.'))
-    }
-
-    /// This host's `holderIdentity`. It has no suffix, because AWS's volume modifier compares it with its own.
-    pub fn identity() -> String {
-        sanitize(&gethostname::gethostname().to_string_lossy())
+        let digest = name.bytes().fold(0_u64, |sum, byte| {
+            sum.wrapping_mul(257).wrapping_add(byte.into())
+        });
+        format!(
+            "{}-{digest:016x}",
+            name[..name.floor_char_boundary(236)].trim_end_matches('.')
+        )
     }
 }
 
@@ -57,7 +67,7 @@ impl fmt::Display for LeaseName {
     }
 }
 
-fn sanitize(name: &str) -> String {
+pub(super) fn sanitize(name: &str) -> String {
     let mut name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     if name.is_empty() || name.ends_with('-') {
         name.push('X');
@@ -65,7 +75,8 @@ fn sanitize(name: &str) -> String {
     name
 }
 
-pub struct Leases {
+pub struct LeaseClient {
+    client: Client,
     api: Api<Lease>,
     pub name: LeaseName,
     labels: BTreeMap<String, String>,
@@ -73,9 +84,16 @@ pub struct Leases {
     latest: Lease,
 }
 
-impl Leases {
+impl LeaseClient {
     pub fn new(client: &Client, name: LeaseName, labels: BTreeMap<String, String>) -> Self {
-        Self { api: Api::namespaced(client.unthrottled(), &name.namespace), name, labels, latest: Lease::default() }
+        let api = Api::namespaced(client.json_for_lease(), &name.namespace);
+        Self {
+            client: client.clone(),
+            api,
+            name,
+            labels,
+            latest: Lease::default(),
+        }
     }
 
     pub async fn read(&mut self) -> Result<Option<Stored>, ApiError> {
@@ -85,24 +103,42 @@ impl Leases {
         }
     }
 
-    pub async fn write(&mut self, record: &Record, version: Option<Version>) -> Result<Stored, ApiError> {
+    pub async fn write(
+        &mut self,
+        record: &LeaseRecord,
+        version: Option<Version>,
+    ) -> Result<Stored, ApiError> {
         // The UID that comes along keeps an update from creating a Lease that was deleted.
-        let mut lease = if version.is_some() { self.latest.clone() } else { Lease::default() };
+        let mut lease = if version.is_some() {
+            self.latest.clone()
+        } else {
+            Lease::default()
+        };
         lease.metadata.name = Some(self.name.name.clone());
         lease.metadata.resource_version = version.map(|version| version.to_string());
         lease.metadata.managed_fields = None;
-        lease.metadata.labels.get_or_insert_default().extend(self.labels.clone());
+        lease
+            .metadata
+            .labels
+            .get_or_insert_default()
+            .extend(self.labels.clone());
         let time = |time: WallTime| Timestamp::from_microsecond(time.0).ok().map(MicroTime);
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(record.holder.clone()),
-            lease_duration_seconds: record.duration.map(|it| it.as_secs().try_into().unwrap_or(i32::MAX)),
+            lease_duration_seconds: record
+                .duration
+                .map(|it| it.as_secs().try_into().unwrap_or(i32::MAX)),
             acquire_time: time(record.acquired),
             renew_time: time(record.renewed),
             lease_transitions: Some(record.transitions),
             ..lease.spec.unwrap_or_default()
         });
         let written = match version {
-            Some(_) => self.api.replace(&self.name.name, &PostParams::default(), &lease).await?,
+            Some(_) => {
+                self.api
+                    .replace(&self.name.name, &PostParams::default(), &lease)
+                    .await?
+            }
             None => self.api.create(&PostParams::default(), &lease).await?,
         };
         self.keep(written)
@@ -115,38 +151,52 @@ impl Leases {
     pub fn watch(
         &self,
         expired: bool,
-    ) -> impl Future<Output = Result<impl Stream<Item = Result<Option<Lease>, ApiError>> + use<>, ApiError>> + use<>
-    {
+    ) -> impl Future<
+        Output = Result<impl Stream<Item = Result<Option<Lease>, ApiError>> + use<>, ApiError>,
+    > + use<> {
         let api = self.api.clone();
-        let from = self.latest.metadata.resource_version.clone().filter(|_| !expired).unwrap_or_else(|| "0".into());
-        let params = WatchParams::default().fields(&format!("metadata.name={}", self.name.name)).timeout(WATCH_SECONDS);
+        let from = self
+            .latest
+            .metadata
+            .resource_version
+            .clone()
+            .filter(|_| !expired)
+            .unwrap_or_else(|| "0".into());
+        let params = WatchParams::default()
+            .fields(&format!("metadata.name={}", self.name.name))
+            .timeout(self.client.watch_seconds().min(MAX_WATCH_SECONDS));
         async move {
-            Ok(api.watch(&params, &from).await?.err_into().try_filter_map(|event| async move {
-                match event {
-                    WatchEvent::Added(lease) | WatchEvent::Modified(lease) => Ok(Some(Some(lease))),
-                    WatchEvent::Deleted(_) => Ok(Some(None)),
-                    WatchEvent::Bookmark(_) => Ok(None),
-                    WatchEvent::Error(status) => Err(kube::Error::Api(status).into()),
-                }
-            }))
+            Ok(api
+                .watch(&params, &from)
+                .await?
+                .err_into()
+                .try_filter_map(|event| async move {
+                    match event {
+                        WatchEvent::Added(lease) | WatchEvent::Modified(lease) => {
+                            Ok(Some(Some(lease)))
+                        }
+                        WatchEvent::Deleted(_) => Ok(Some(None)),
+                        WatchEvent::Bookmark(_) => Ok(None),
+                        WatchEvent::Error(status) => Err(kube::Error::Api(status).into()),
+                    }
+                }))
         }
     }
 
     /// Takes in a Lease from a watch, which may be older than the last reply.
-    pub fn heard(&mut self, lease: Lease) -> Result<Stored, ApiError> {
-        let heard = stored(&lease)?;
-        if stored(&self.latest).is_ok_and(|latest| latest.version < heard.version) {
+    pub fn watched(&mut self, lease: Lease) -> Result<Stored, ApiError> {
+        let watched = stored(&lease)?;
+        if stored(&self.latest).is_ok_and(|latest| latest.version < watched.version) {
             self.latest = lease;
         }
-        Ok(heard)
+        Ok(watched)
     }
 
-    pub fn subject(&self) -> Subject {
-        Subject::lease(
-            &self.name.namespace,
-            &self.name.name,
-            Uid::new(self.latest.metadata.uid.clone().unwrap_or_default()),
-        )
+    /// The Lease, as the subject of events from the replica `identity`.
+    pub fn subject(&self, identity: &str) -> Subject {
+        let LeaseName { namespace, name } = &self.name;
+        let uid = Uid::new(self.latest.metadata.uid.clone().unwrap_or_default());
+        Subject::lease(namespace, name, uid, format!("{name}/{identity}").into())
     }
 
     fn keep(&mut self, lease: Lease) -> Result<Stored, ApiError> {
@@ -156,14 +206,23 @@ impl Leases {
 }
 
 pub fn stored(lease: &Lease) -> Result<Stored, ApiError> {
-    let version = lease.metadata.resource_version.as_deref().and_then(|version| version.parse().ok());
-    let version = version.ok_or_else(|| ApiError::Malformed("a Lease has no numeric resourceVersion".into()))?;
+    let version = lease
+        .metadata
+        .resource_version
+        .as_deref()
+        .and_then(|version| version.parse().ok());
+    let version = version
+        .ok_or_else(|| ApiError::Malformed("a Lease has no numeric resourceVersion".into()))?;
     let spec = lease.spec.clone().unwrap_or_default();
     let time = |time: Option<MicroTime>| WallTime(time.map_or(0, |time| time.0.as_microsecond()));
-    let seconds = spec.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
-    let record = Record {
+    let seconds = spec
+        .lease_duration_seconds
+        .and_then(|seconds| u64::try_from(seconds).ok());
+    let record = LeaseRecord {
         holder: spec.holder_identity.unwrap_or_default(),
-        duration: seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs),
+        duration: seconds
+            .filter(|seconds| *seconds > 0)
+            .map(Duration::from_secs),
         acquired: time(spec.acquire_time),
         renewed: time(spec.renew_time),
         transitions: spec.lease_transitions.unwrap_or(0),

@@ -14,7 +14,7 @@ impl WallTime {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Record {
+pub struct LeaseRecord {
     /// Empty when nobody holds the Lease.
     pub holder: String,
     pub duration: Option<Duration>,
@@ -25,6 +25,6 @@ pub struct Record {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stored {
-    pub record: Record,
+    pub record: LeaseRecord,
     pub version: Version,
 }

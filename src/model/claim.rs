@@ -1,6 +1,6 @@
 //! A PersistentVolumeClaim. Expansion and modification each own one half of its status.
 
-use super::{ClaimKey, Conditions, Quantity, Uid, Version};
+use super::{ClaimKey, Conditions, Quantity, Uid, Version, Volume};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
@@ -9,6 +9,8 @@ pub struct Claim {
     pub version: Version,
     /// When anyone last wrote to it, in Unix seconds.
     pub changed: Option<i64>,
+    /// It no longer exists, and is known only so that a driver's answer can reach its volume.
+    pub deleted: bool,
     pub bound: bool,
     pub volume: String,
     pub storage_class: Option<String>,
@@ -31,9 +33,32 @@ impl Claim {
         !self.bound || (sized && classed && self.resize.conditions.is_empty())
     }
 
-    /// Whether any decision about `self` holds for `other` too.
-    pub fn differs_only_in_version(&self, other: &Self) -> bool {
-        *self == Self { version: self.version, changed: self.changed, ..other.clone() }
+    /// Stands for the claim that `volume` names, until that has been read.
+    pub fn placeholder(volume: &Volume) -> Option<Self> {
+        let claim = volume.claim.clone()?;
+        let resizer = Some(volume.driver.to_string());
+        Some(Self {
+            key: claim.key,
+            uid: claim.uid,
+            bound: true,
+            volume: volume.name.to_string(),
+            resizer,
+            ..Self::default()
+        })
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        self.version == Version::default()
+    }
+
+    /// The VolumeAttributesClasses that it asks for or is on its way to.
+    pub fn named_classes(&self) -> impl Iterator<Item = &str> {
+        let target = self
+            .modify
+            .underway
+            .as_ref()
+            .map(|underway| underway.target.as_str());
+        self.class.as_deref().into_iter().chain(target)
     }
 }
 
@@ -61,7 +86,9 @@ impl ResizeState {
         match name {
             "ControllerResizeInProgress" => Self::ControllerResizeInProgress,
             // Before Kubernetes 1.31 the infeasible states were called failed.
-            "ControllerResizeInfeasible" | "ControllerResizeFailed" => Self::ControllerResizeInfeasible,
+            "ControllerResizeInfeasible" | "ControllerResizeFailed" => {
+                Self::ControllerResizeInfeasible
+            }
             "NodeResizePending" => Self::NodeResizePending,
             "NodeResizeInProgress" => Self::NodeResizeInProgress,
             "NodeResizeInfeasible" | "NodeResizeFailed" => Self::NodeResizeInfeasible,
@@ -81,11 +108,17 @@ impl ResizeState {
     }
 
     pub fn is_at_controller(&self) -> bool {
-        matches!(self, Self::ControllerResizeInProgress | Self::ControllerResizeInfeasible)
+        matches!(
+            self,
+            Self::ControllerResizeInProgress | Self::ControllerResizeInfeasible
+        )
     }
 
     pub fn is_at_node(&self) -> bool {
-        matches!(self, Self::NodeResizePending | Self::NodeResizeInProgress | Self::NodeResizeInfeasible)
+        matches!(
+            self,
+            Self::NodeResizePending | Self::NodeResizeInProgress | Self::NodeResizeInfeasible
+        )
     }
 }
 
@@ -113,7 +146,10 @@ pub enum ModifyState {
 impl ModifyState {
     pub fn parse(name: &str) -> Self {
         let known = [Self::Pending, Self::InProgress, Self::Infeasible];
-        known.into_iter().find(|state| state.as_str() == name).unwrap_or_else(|| Self::Unknown(name.into()))
+        known
+            .into_iter()
+            .find(|state| state.as_str() == name)
+            .unwrap_or_else(|| Self::Unknown(name.into()))
     }
 
     pub fn as_str(&self) -> &str {
@@ -135,12 +171,20 @@ pub struct ClaimEdit {
 
 impl ClaimEdit {
     pub fn and(self, other: Self) -> Self {
-        Self { resize: self.resize.or(other.resize), modify: self.modify.or(other.modify) }
+        Self {
+            resize: self.resize.or(other.resize),
+            modify: self.modify.or(other.modify),
+        }
     }
 
     pub fn changes(&self, claim: &Claim) -> bool {
-        self.resize.as_ref().is_some_and(|resize| *resize != claim.resize)
-            || self.modify.as_ref().is_some_and(|modify| *modify != claim.modify)
+        self.resize
+            .as_ref()
+            .is_some_and(|resize| *resize != claim.resize)
+            || self
+                .modify
+                .as_ref()
+                .is_some_and(|modify| *modify != claim.modify)
     }
 
     /// Whether the API server stored the edit. Older servers may drop the allocation, the state, or both.
@@ -164,12 +208,18 @@ impl ClaimEdit {
 
 impl From<ResizeStatus> for ClaimEdit {
     fn from(resize: ResizeStatus) -> Self {
-        Self { resize: Some(resize), modify: None }
+        Self {
+            resize: Some(resize),
+            modify: None,
+        }
     }
 }
 
 impl From<ModifyStatus> for ClaimEdit {
     fn from(modify: ModifyStatus) -> Self {
-        Self { resize: None, modify: Some(modify) }
+        Self {
+            resize: None,
+            modify: Some(modify),
+        }
     }
 }

@@ -10,6 +10,8 @@ pub struct Class {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Classes {
+    /// The first list has not finished.
+    Listing,
     Known(BTreeMap<String, Arc<Class>>),
     /// They cannot be read, for this reason.
     Unavailable(String),
@@ -23,6 +25,11 @@ impl Default for Classes {
 
 impl FromIterator<Class> for Classes {
     fn from_iter<I: IntoIterator<Item = Class>>(classes: I) -> Self {
-        Self::Known(classes.into_iter().map(|class| (class.name.clone(), Arc::new(class))).collect())
+        Self::Known(
+            classes
+                .into_iter()
+                .map(|class| (class.name.clone(), Arc::new(class)))
+                .collect(),
+        )
     }
 }

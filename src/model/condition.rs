@@ -13,9 +13,16 @@ pub enum ConditionKind {
 impl ConditionKind {
     pub fn parse(name: &str) -> Option<Self> {
         use ConditionKind::*;
-        [Resizing, FileSystemResizePending, ControllerResizeError, NodeResizeError, ModifyingVolume, ModifyVolumeError]
-            .into_iter()
-            .find(|kind| kind.as_str() == name)
+        [
+            Resizing,
+            FileSystemResizePending,
+            ControllerResizeError,
+            NodeResizeError,
+            ModifyingVolume,
+            ModifyVolumeError,
+        ]
+        .into_iter()
+        .find(|kind| kind.as_str() == name)
     }
 
     pub fn as_str(self) -> &'static str {
@@ -50,7 +57,9 @@ pub struct Conditions(pub Vec<Condition>);
 impl Conditions {
     /// The condition of this kind, if it is true.
     pub fn get(&self, kind: ConditionKind) -> Option<&Condition> {
-        self.0.iter().find(|condition| condition.kind == kind && condition.is_true)
+        self.0
+            .iter()
+            .find(|condition| condition.kind == kind && condition.is_true)
     }
 
     pub fn has(&self, kind: ConditionKind) -> bool {
@@ -59,8 +68,17 @@ impl Conditions {
 
     /// Makes the condition true. A new message alone is no transition.
     pub fn set(&mut self, kind: ConditionKind, reason: &str, message: &str) {
-        let since = self.get(kind).filter(|old| old.reason == reason).and_then(|old| old.since);
-        let new = Condition { kind, is_true: true, reason: reason.into(), message: message.into(), since };
+        let since = self
+            .get(kind)
+            .filter(|old| old.reason == reason)
+            .and_then(|old| old.since);
+        let new = Condition {
+            kind,
+            is_true: true,
+            reason: reason.into(),
+            message: message.into(),
+            since,
+        };
         match self.0.iter_mut().find(|old| old.kind == kind) {
             Some(old) => *old = new,
             None => self.0.push(new),
@@ -80,7 +98,10 @@ impl Conditions {
     }
 
     pub fn same_kinds(&self, other: &Self) -> bool {
-        let covers = |a: &Self, b: &Self| a.0.iter().all(|condition| !condition.is_true || b.has(condition.kind));
+        let covers = |a: &Self, b: &Self| {
+            a.0.iter()
+                .all(|condition| !condition.is_true || b.has(condition.kind))
+        };
         covers(self, other) && covers(other, self)
     }
 }

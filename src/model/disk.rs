@@ -1,8 +1,8 @@
 //! A volume as its driver knows it.
 
-use std::fmt;
+use std::{collections::HashMap, fmt};
 
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Disk {
     pub handle: Box<str>,
     pub access: Access,
@@ -10,7 +10,7 @@ pub struct Disk {
     pub expand_secret: Option<Box<SecretRef>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Access {
     #[default]
     Block,
@@ -21,7 +21,7 @@ pub enum Access {
 }
 
 /// Mount options can hold passwords, so they do not print.
-#[derive(Clone, Default, PartialEq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct MountOptions(pub Box<[String]>);
 
 impl fmt::Debug for MountOptions {
@@ -30,13 +30,17 @@ impl fmt::Debug for MountOptions {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Hash)]
+/// A Secret's data. It does not print.
+#[derive(Clone, Default)]
+pub struct Secrets(pub HashMap<String, String>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SecretRef {
     pub namespace: String,
     pub name: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct AccessModes {
     pub once: bool,
     pub once_pod: bool,
@@ -69,7 +73,9 @@ impl AccessModes {
             (true, false, false, false) => Ok(Sharing::OnePod),
             (true, ..) => Err("the volume's access modes combine ReadWriteOncePod with another"),
             (false, true, ..) => Ok(Sharing::ManyWriters),
-            (false, false, true, true) => Err("CSI has no access mode for both ReadOnlyMany and ReadWriteOnce"),
+            (false, false, true, true) => {
+                Err("CSI has no access mode for both ReadOnlyMany and ReadWriteOnce")
+            }
             (false, false, true, false) => Ok(Sharing::ManyReaders),
             (false, false, false, true) => Ok(Sharing::OneNode),
             (false, false, false, false) => Err("the volume has no access mode that CSI knows"),

@@ -3,11 +3,11 @@
 use std::{fmt, num::ParseIntError, str::FromStr, sync::Arc};
 
 /// Tells an object from an earlier or later one of the same name.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Uid(Box<str>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uid(Arc<str>);
 
 impl Uid {
-    pub fn new(text: impl Into<Box<str>>) -> Self {
+    pub fn new(text: impl Into<Arc<str>>) -> Self {
         Self(text.into())
     }
 

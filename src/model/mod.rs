@@ -6,30 +6,44 @@ mod class;
 mod condition;
 mod disk;
 mod failure;
+#[cfg(test)]
+pub mod fixtures;
 mod identity;
 pub mod in_tree;
 mod notice;
+mod operation;
+mod pod;
+mod priority;
 mod quantity;
+mod scope;
 pub mod text;
 mod volume;
 
-pub use affinity::{Affinity, Node, Requirement, Term as AffinityTerm};
-pub use claim::{Claim, ClaimEdit, Modification, ModifyState, ModifyStatus, ResizeState, ResizeStatus};
+pub use affinity::{Affinity, Node, Requirement, SelectorTerm};
+pub use claim::{
+    Claim, ClaimEdit, Modification, ModifyState, ModifyStatus, ResizeState, ResizeStatus,
+};
 pub use class::{Class, Classes};
 pub use condition::{Condition, ConditionKind, Conditions};
-pub use disk::{Access, AccessModes, Disk, MountOptions, SecretRef, Sharing};
+pub use disk::{Access, AccessModes, Disk, MountOptions, SecretRef, Secrets, Sharing};
 pub use failure::{Code, Failure, FailureClass};
 pub use identity::{ClaimKey, Uid, Version};
 pub use notice::{Notice, Reason};
+pub use operation::{Operation, PerOperation};
+pub use pod::{Pod, PodIndex, Usage};
+pub use priority::Priority;
 pub use quantity::{Quantity, QuantityError};
+pub use scope::Scope;
 pub use volume::{ClaimRef, Volume, VolumeEdit};
 
 /// Annotations that kubelet and other controllers read or write.
 pub mod annotation {
     pub const STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
     pub const STORAGE_RESIZER: &str = "volume.kubernetes.io/storage-resizer";
-    pub const NODE_EXPANSION_NOT_REQUIRED: &str = "volume.kubernetes.io/node-expansion-not-required";
+    pub const NODE_EXPANSION_NOT_REQUIRED: &str =
+        "volume.kubernetes.io/node-expansion-not-required";
     pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
     pub const MODIFY_SECRET_NAME: &str = "volume.kubernetes.io/controller-modify-secret-name";
-    pub const MODIFY_SECRET_NAMESPACE: &str = "volume.kubernetes.io/controller-modify-secret-namespace";
+    pub const MODIFY_SECRET_NAMESPACE: &str =
+        "volume.kubernetes.io/controller-modify-secret-namespace";
 }

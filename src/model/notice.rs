@@ -22,7 +22,10 @@ impl Reason {
     }
 
     pub fn because(self, message: impl Into<String>) -> Notice {
-        Notice { reason: self, message: message.into() }
+        Notice {
+            reason: self,
+            message: message.into(),
+        }
     }
 }
 

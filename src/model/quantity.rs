@@ -35,7 +35,10 @@ pub struct QuantityError(String);
 
 impl Quantity {
     pub fn from_bytes(bytes: i64) -> Self {
-        Self { nanos: i128::from(bytes) * NANO, notation: Notation::Binary }
+        Self {
+            nanos: i128::from(bytes) * NANO,
+            notation: Notation::Binary,
+        }
     }
 
     /// Whole bytes, rounded up, unless they exceed what CSI can carry.
@@ -61,7 +64,12 @@ fn parse(text: &str) -> Option<Quantity> {
         return None;
     }
     let (notation, kibis, exponent) = parse_suffix(suffix)?;
-    let mut digits: Vec<u8> = whole.bytes().chain(fraction.bytes()).rev().map(|digit| digit - b'0').collect();
+    let mut digits: Vec<u8> = whole
+        .bytes()
+        .chain(fraction.bytes())
+        .rev()
+        .map(|digit| digit - b'0')
+        .collect();
     for _ in 0..kibis {
         multiply_by_1024(&mut digits);
     }
@@ -70,7 +78,10 @@ fn parse(text: &str) -> Option<Quantity> {
         // The API server caps this notation alone.
         nanos = nanos.min(i128::from(i64::MAX) * NANO);
     }
-    Some(Quantity { nanos: if text.starts_with('-') { -nanos } else { nanos }, notation })
+    Some(Quantity {
+        nanos: if text.starts_with('-') { -nanos } else { nanos },
+        notation,
+    })
 }
 
 fn split_digits(text: &str) -> (&str, &str) {
@@ -79,7 +90,11 @@ fn split_digits(text: &str) -> (&str, &str) {
 
 /// The notation, its power of 1024, and its power of ten.
 fn parse_suffix(suffix: &str) -> Option<(Notation, usize, i64)> {
-    if let Some((_, exponent)) = DECIMAL.iter().zip((-9..).step_by(3)).find(|(known, _)| **known == suffix) {
+    if let Some((_, exponent)) = DECIMAL
+        .iter()
+        .zip((-9..).step_by(3))
+        .find(|(known, _)| **known == suffix)
+    {
         return Some((Notation::Decimal, 0, exponent));
     }
     if let Some(kibis) = BINARY.iter().position(|known| *known == suffix) {
@@ -104,9 +119,13 @@ fn multiply_by_1024(digits: &mut Vec<u8>) {
 fn scale_rounding_up(digits: &[u8], exponent: i64) -> i128 {
     let cut = usize::try_from(-exponent).unwrap_or(0).min(digits.len());
     let (dropped, kept) = digits.split_at(cut);
-    let value = kept.iter().rev().fold(0_i128, |sum, digit| sum.saturating_mul(10).saturating_add((*digit).into()));
+    let value = kept.iter().rev().fold(0_i128, |sum, digit| {
+        sum.saturating_mul(10).saturating_add((*digit).into())
+    });
     let zeros = exponent.clamp(0, 40) as u32;
-    value.saturating_mul(10_i128.saturating_pow(zeros)).saturating_add(dropped.iter().any(|digit| *digit != 0).into())
+    value
+        .saturating_mul(10_i128.saturating_pow(zeros))
+        .saturating_add(dropped.iter().any(|digit| *digit != 0).into())
 }
 
 /// Divides by `base` while that is exact, at most `limit` times.
@@ -165,3 +184,6 @@ impl Hash for Quantity {
         self.nanos.hash(state);
     }
 }
+
+#[cfg(test)]
+mod tests;

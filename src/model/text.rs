@@ -15,7 +15,8 @@ pub fn tidy(text: &str) -> String {
 
 /// Replaces control characters, and those that reorder text, with spaces.
 pub fn printable(text: &str) -> String {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.replace(steers, " ")
 }
 
@@ -23,10 +24,16 @@ pub fn printable(text: &str) -> String {
 pub fn redact<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
     let in_word = |c: Option<char>| c.is_some_and(char::is_alphanumeric);
     let mut hidden = vec![false; text.len()];
-    for secret in secrets.into_iter().map(str::trim).filter(|secret| !secret.is_empty()) {
+    for secret in secrets
+        .into_iter()
+        .map(str::trim)
+        .filter(|secret| !secret.is_empty())
+    {
         for (start, _) in text.match_indices(secret) {
             let end = start + secret.len();
-            if secret.len() >= 6 || !(in_word(text[..start].chars().next_back()) || in_word(text[end..].chars().next()))
+            if secret.len() >= 6
+                || !(in_word(text[..start].chars().next_back())
+                    || in_word(text[end..].chars().next()))
             {
                 hidden[start..end].fill(true);
             }
@@ -46,7 +53,9 @@ pub fn redact<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> Str
 /// An error with each of its causes, once.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
+    {
         if !line.contains(&cause) {
             line = format!("{line}: {cause}");
         }

@@ -3,7 +3,7 @@
 use super::{Affinity, Claim, ClaimKey, Disk, Quantity, SecretRef, Uid, Version};
 use std::sync::Arc;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Volume {
     pub name: Arc<str>,
     pub uid: Uid,
@@ -21,7 +21,7 @@ pub struct Volume {
     pub affinity: Option<Box<Affinity>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ClaimRef {
     pub key: ClaimKey,
     pub uid: Uid,
@@ -30,7 +30,8 @@ pub struct ClaimRef {
 impl Volume {
     /// Whether each names the other.
     pub fn is_bound_to(&self, claim: &Claim) -> bool {
-        let names_claim = |to: &ClaimRef| to.uid == claim.uid && to.key.namespace() == claim.key.namespace();
+        let names_claim =
+            |to: &ClaimRef| to.uid == claim.uid && to.key.namespace() == claim.key.namespace();
         claim.bound && *claim.volume == *self.name && self.claim.as_ref().is_some_and(names_claim)
     }
 
@@ -54,9 +55,10 @@ pub enum VolumeEdit {
 impl VolumeEdit {
     pub fn is_kept_in(&self, volume: &Volume) -> bool {
         match self {
-            Self::Resize { capacity, pre_resize } => {
-                volume.capacity == *capacity && (volume.pre_resize || pre_resize.is_none())
-            }
+            Self::Resize {
+                capacity,
+                pre_resize,
+            } => volume.capacity == *capacity && (volume.pre_resize || pre_resize.is_none()),
             Self::DropPreResize => !volume.pre_resize,
             Self::SetClass(class) => volume.class.as_deref() == Some(class),
         }

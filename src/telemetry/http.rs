@@ -11,9 +11,9 @@ use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, time::Instant};
 
 /// Closes a connection that sends no request. Prometheus reuses one for as long as its scrape interval.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
@@ -38,13 +38,23 @@ impl Endpoint {
             address => {
                 let mut addresses: Vec<_> = tokio::net::lookup_host(address).await?.collect();
                 addresses.sort_by_key(|address| address.is_ipv6());
-                TcpListener::bind(addresses.first().map(std::slice::from_ref).unwrap_or_default()).await
+                TcpListener::bind(
+                    addresses
+                        .first()
+                        .map(std::slice::from_ref)
+                        .unwrap_or_default(),
+                )
+                .await
             }
         }
     }
 }
 
-pub async fn serve(listener: TcpListener, metrics_path: Arc<str>, telemetry: Telemetry) -> Infallible {
+pub async fn serve(
+    listener: TcpListener,
+    metrics_path: Arc<str>,
+    telemetry: Telemetry,
+) -> Infallible {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of file descriptors, most likely.
@@ -53,34 +63,57 @@ pub async fn serve(listener: TcpListener, metrics_path: Arc<str>, telemetry: Tel
         };
         let (metrics_path, telemetry) = (metrics_path.clone(), telemetry.clone());
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(respond(&request, &metrics_path, &telemetry)))
+            std::future::ready(Ok::<_, Infallible>(respond(
+                &request,
+                &metrics_path,
+                &telemetry,
+            )))
         });
         let mut server = http1::Builder::new();
-        server.timer(TokioTimer::new()).header_read_timeout(IDLE_LIMIT).max_buf_size(64 << 10);
+        server
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_LIMIT)
+            .max_buf_size(64 << 10);
         tokio::spawn(server.serve_connection(TokioIo::new(stream), service));
     }
 }
 
-fn respond<B>(request: &Request<B>, metrics_path: &str, telemetry: &Telemetry) -> Response<Full<Bytes>> {
-    let verdict =
-        |check: Result<(), String>, bad| check.map_or_else(|why| (bad, why + "\n"), |()| (StatusCode::OK, "ok".into()));
+fn respond<B>(
+    request: &Request<B>,
+    metrics_path: &str,
+    telemetry: &Telemetry,
+) -> Response<Full<Bytes>> {
+    let verdict = |check: Result<(), String>, bad| {
+        check.map_or_else(|why| (bad, why + "\n"), |()| (StatusCode::OK, "ok".into()))
+    };
     let mut content_type = "text/plain; charset=utf-8";
     let (status, body) = match request.uri().path() {
         path if path == metrics_path => {
             content_type = "text/plain; version=0.0.4; charset=utf-8";
             let rendered = telemetry.metrics.render();
-            rendered
-                .map_or_else(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()), |it| (StatusCode::OK, it))
+            rendered.map_or_else(
+                |error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+                |it| (StatusCode::OK, it),
+            )
         }
-        "/healthz" | "/healthz/leader-election" => {
-            verdict(telemetry.health.liveness(Instant::now()), StatusCode::INTERNAL_SERVER_ERROR)
-        }
-        "/readyz" => verdict(telemetry.health.readiness(), StatusCode::SERVICE_UNAVAILABLE),
+        "/healthz" | "/healthz/leader-election" => verdict(
+            telemetry.health.liveness(Instant::now()),
+            StatusCode::INTERNAL_SERVER_ERROR,
+        ),
+        "/readyz" => verdict(
+            telemetry.health.readiness(),
+            StatusCode::SERVICE_UNAVAILABLE,
+        ),
         _ => (StatusCode::NOT_FOUND, "not found\n".into()),
     };
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response.headers_mut().insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
     response
 }

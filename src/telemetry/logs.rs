@@ -7,8 +7,9 @@ use tracing::{
     Event, Level, Metadata, Subscriber,
     field::{Field, Visit},
     level_filters::LevelFilter,
+    span::{Attributes, Id},
 };
-use tracing_subscriber::{Layer, layer::Context, prelude::*};
+use tracing_subscriber::{Layer, layer::Context, prelude::*, registry::LookupSpan};
 
 /// The exit status after a panic: `EX_SOFTWARE`.
 pub const PANIC_STATUS: i32 = 70;
@@ -20,7 +21,10 @@ pub enum Format {
 }
 
 pub fn init(format: Format, verbosity: u32) {
-    tracing_subscriber::registry().with(Klog { format, verbosity }).try_init().ok();
+    tracing_subscriber::registry()
+        .with(Klog { format, verbosity })
+        .try_init()
+        .ok();
 }
 
 /// Ends the process on a panic in any task. Otherwise the election could keep renewing for a dead controller.
@@ -45,10 +49,11 @@ fn verbosity(level: Level) -> u32 {
     }
 }
 
-impl<S: Subscriber> Layer<S> for Klog {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Klog {
     /// Libraries stay silent: kube logs a reply that it cannot decode whole, and that could be a Secret.
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        metadata.target().starts_with("csi_resizer") && verbosity(*metadata.level()) <= self.verbosity
+        metadata.target().starts_with("csi_resizer")
+            && verbosity(*metadata.level()) <= self.verbosity
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
@@ -58,11 +63,26 @@ impl<S: Subscriber> Layer<S> for Klog {
             .map(Into::into)
     }
 
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
         let mut fields = Fields::default();
+        attributes.record(&mut fields);
+        context
+            .span(id)
+            .inspect(|span| span.extensions_mut().insert(fields));
+    }
+
+    /// A line begins with the fields of its span, such as the claim being reconciled.
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let of_span = context
+            .event_span(event)
+            .and_then(|span| span.extensions().get::<Fields>().cloned());
+        let mut fields = of_span.unwrap_or_default();
         event.record(&mut fields);
         let metadata = event.metadata();
-        let file = metadata.file().and_then(|path| path.rsplit('/').next()).unwrap_or("?");
+        let file = metadata
+            .file()
+            .and_then(|path| path.rsplit('/').next())
+            .unwrap_or("?");
         let caller = format!("{file}:{}", metadata.line().unwrap_or(0));
         let mut line = match self.format {
             Format::Text => fields.text(*metadata.level(), &caller),
@@ -74,7 +94,7 @@ impl<S: Subscriber> Layer<S> for Klog {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Fields {
     message: String,
     pairs: Vec<(&'static str, String)>,
@@ -89,7 +109,11 @@ impl Fields {
             _ => 'I',
         };
         let time = Timestamp::now().strftime("%m%d %H:%M:%S%.6f");
-        let mut line = format!("{severity}{time} {:>7} {caller}] {:?}", std::process::id(), self.message);
+        let mut line = format!(
+            "{severity}{time} {:>7} {caller}] {:?}",
+            std::process::id(),
+            self.message
+        );
         for (key, value) in &self.pairs {
             write!(line, " {key}={value:?}").ok();
         }
@@ -104,7 +128,12 @@ impl Fields {
             "v": verbosity(level),
         });
         if level <= Level::WARN {
-            line["level"] = if level == Level::ERROR { "error" } else { "warning" }.into();
+            line["level"] = if level == Level::ERROR {
+                "error"
+            } else {
+                "warning"
+            }
+            .into();
         }
         for (key, value) in self.pairs {
             line[key] = Value::String(value);
@@ -123,5 +152,27 @@ impl Visit for Fields {
 
     fn record_debug(&mut self, field: &Field, value: &dyn std::fmt::Debug) {
         self.record_str(field, &format!("{value:?}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The executable has no way to be made to panic, so this runs its hook in a copy of the test process.
+    #[tokio::test]
+    async fn a_panic_in_any_task_ends_the_process() {
+        if std::env::var_os("PANIC_HERE").is_some() {
+            exit_on_panic();
+            return drop(tokio::spawn(async { panic!("in a task that nobody joins") }).await);
+        }
+        let mut copy = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = copy
+            .arg("a_panic_in_any_task_ends_the_process")
+            .env("PANIC_HERE", "1")
+            .output()
+            .unwrap();
+        assert_eq!(output.status.code(), Some(PANIC_STATUS));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("in a task that nobody joins"));
     }
 }

@@ -1,15 +1,12 @@
 //! Logs, metrics and health.
 
-mod census;
 mod health;
 pub mod http;
 pub mod logs;
 mod metrics;
-mod work_queue;
 
-pub use health::{Concern, Health};
-pub use metrics::Metrics;
-pub use work_queue::{Activity, WorkQueue};
+pub use health::{Check, Health};
+pub use metrics::{DropReason, Metrics, Sampler};
 
 use std::sync::Arc;
 

@@ -26,17 +26,42 @@ impl Api {
         config.root_cert = Some(vec![plane.ca_der.clone()]);
         config.auth_info.token = Some(token.into());
         config.default_retry = false;
-        Self { client: config.try_into().expect("a client") }
+        Self {
+            client: config.try_into().expect("a client"),
+        }
     }
 
-    pub async fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, Refusal> {
-        let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder().method(method).uri(path).header("content-type", content_type);
-        let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()).expect(path);
+    pub async fn request(
+        &self,
+        method: &str,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, Refusal> {
+        let content_type = if method == "PATCH" {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type);
+        let request = request
+            .body(
+                body.map(|body| body.to_string().into_bytes())
+                    .unwrap_or_default(),
+            )
+            .expect(path);
         match self.client.request_text(request).await {
             Ok(text) => Ok(serde_json::from_str(&text).unwrap_or(Value::String(text))),
-            Err(kube::Error::Api(status)) => Err(Refusal { code: status.code, message: status.message }),
-            Err(other) => Err(Refusal { code: 0, message: other.to_string() }),
+            Err(kube::Error::Api(status)) => Err(Refusal {
+                code: status.code,
+                message: status.message,
+            }),
+            Err(other) => Err(Refusal {
+                code: 0,
+                message: other.to_string(),
+            }),
         }
     }
 
@@ -57,23 +82,41 @@ impl Api {
     }
 
     pub async fn delete(&self, path: &str) {
-        self.must("DELETE", &format!("{path}?gracePeriodSeconds=0"), None).await;
+        self.must("DELETE", &format!("{path}?gracePeriodSeconds=0"), None)
+            .await;
     }
 
     /// Each later version of the objects in a collection.
     pub async fn watch(&self, path: &str) -> BoxStream<'static, Value> {
-        let version = self.get(&format!("{path}?limit=1")).await["metadata"]["resourceVersion"].take();
-        let uri = format!("{path}?watch=true&resourceVersion={}", version.as_str().expect(path));
-        let lines =
-            self.client.request_stream(Request::get(uri).body(Vec::new()).expect(path)).await.expect(path).lines();
-        lines.filter_map(async |line| Some(serde_json::from_str::<Value>(&line.ok()?).ok()?["object"].take())).boxed()
+        let version =
+            self.get(&format!("{path}?limit=1")).await["metadata"]["resourceVersion"].take();
+        let uri = format!(
+            "{path}?watch=true&resourceVersion={}",
+            version.as_str().expect(path)
+        );
+        let lines = self
+            .client
+            .request_stream(Request::get(uri).body(Vec::new()).expect(path))
+            .await
+            .expect(path)
+            .lines();
+        lines
+            .filter_map(async |line| {
+                Some(serde_json::from_str::<Value>(&line.ok()?).ok()?["object"].take())
+            })
+            .boxed()
     }
 
     pub async fn until(&self, path: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        wait::until(&format!("{path} {what}"), async || match self.request("GET", path, None).await {
-            Ok(object) if holds(&object) => Ok(object),
-            Ok(object) => Err(format!("spec {} status {}", object["spec"], object["status"])),
-            Err(refusal) => Err(refusal.message),
+        wait::until(&format!("{path} {what}"), async || {
+            match self.request("GET", path, None).await {
+                Ok(object) if holds(&object) => Ok(object),
+                Ok(object) => Err(format!(
+                    "spec {} status {}",
+                    object["spec"], object["status"]
+                )),
+                Err(refusal) => Err(refusal.message),
+            }
         })
         .await
     }
@@ -82,29 +125,52 @@ impl Api {
     pub async fn until_allowed(&self, user: &str, attributes: Value) {
         let spec = json!({"user": user, "resourceAttributes": attributes});
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
-        let allowed =
-            async || (self.create(&review).await["status"]["allowed"] == true).then_some(()).ok_or(spec.to_string());
+        let allowed = async || {
+            (self.create(&review).await["status"]["allowed"] == true)
+                .then_some(())
+                .ok_or(spec.to_string())
+        };
         wait::until("a role to take effect", allowed).await;
     }
 
     async fn must(&self, method: &str, path: &str, body: Option<&Value>) -> Value {
-        self.request(method, path, body).await.unwrap_or_else(|refusal| panic!("{method} {path}: {refusal:?}"))
+        self.request(method, path, body)
+            .await
+            .unwrap_or_else(|refusal| panic!("{method} {path}: {refusal:?}"))
     }
 }
 
 /// The path at which an object is created.
 pub fn collection(object: &Value) -> String {
-    let (version, kind) = (object["apiVersion"].as_str().expect("apiVersion"), object["kind"].as_str().expect("kind"));
+    let (version, kind) = (
+        object["apiVersion"].as_str().expect("apiVersion"),
+        object["kind"].as_str().expect("kind"),
+    );
     let root = if version == "v1" { "api" } else { "apis" };
-    let namespace = object["metadata"]["namespace"].as_str().map(|it| format!("/namespaces/{it}")).unwrap_or_default();
-    format!("/{root}/{version}{namespace}/{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" })
+    let namespace = object["metadata"]["namespace"]
+        .as_str()
+        .map(|it| format!("/namespaces/{it}"))
+        .unwrap_or_default();
+    format!(
+        "/{root}/{version}{namespace}/{}{}",
+        kind.to_lowercase(),
+        if kind.ends_with('s') { "es" } else { "s" }
+    )
 }
 
 /// One request to a server on loopback that has no TLS. Returns the status and the body.
 pub async fn plain_http(method: &str, url: &str, body: String) -> anyhow::Result<(u16, String)> {
-    let request =
-        Request::builder().method(method).uri(url).header("content-type", "application/x-www-form-urlencoded");
+    let request = Request::builder()
+        .method(method)
+        .uri(url)
+        .header("content-type", "application/x-www-form-urlencoded");
     let client = Client::builder(TokioExecutor::new()).build_http();
-    let (head, body) = client.request(request.body(Full::<Bytes>::from(body))?).await?.into_parts();
-    Ok((head.status.as_u16(), String::from_utf8_lossy(&body.collect().await?.to_bytes()).into_owned()))
+    let (head, body) = client
+        .request(request.body(Full::<Bytes>::from(body))?)
+        .await?
+        .into_parts();
+    Ok((
+        head.status.as_u16(),
+        String::from_utf8_lossy(&body.collect().await?.to_bytes()).into_owned(),
+    ))
 }

@@ -23,7 +23,11 @@ impl Audit {
             ],
         });
         let requests = json!({"level": "Metadata", "userGroups": ["resizers"]});
-        let rules = if self == Self::Bodies { vec![bodies, requests] } else { vec![requests] };
+        let rules = if self == Self::Bodies {
+            vec![bodies, requests]
+        } else {
+            vec![requests]
+        };
         json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "omitManagedFields": true, "rules": rules})
     }
 }
@@ -78,7 +82,11 @@ impl AuditLog {
     pub fn entries(&self, text: &str) -> Vec<Request> {
         let log = fs::read(&self.0).unwrap_or_default();
         // A line can be half written, by a server that is writing it or was killed.
-        String::from_utf8_lossy(&log).lines().filter(|line| line.contains(text)).filter_map(parse).collect()
+        String::from_utf8_lossy(&log)
+            .lines()
+            .filter(|line| line.contains(text))
+            .filter_map(parse)
+            .collect()
     }
 }
 

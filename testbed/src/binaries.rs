@@ -13,7 +13,8 @@ pub const DEFAULT_MINOR: u32 = 34;
 /// Chooses the Kubernetes version, such as `1.33`.
 pub const VERSION_VARIABLE: &str = "TESTBED_KUBERNETES";
 
-const ENVTEST_RELEASES: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
+const ENVTEST_RELEASES: &str =
+    "https://github.com/kubernetes-sigs/controller-tools/releases/download";
 const ENVTEST_VERSION: &str = "v1.34.1";
 /// SHA-512, from controller-tools' `envtest-releases.yaml`.
 const ENVTEST_CHECKSUMS: [(&str, &str); 4] = [
@@ -63,17 +64,27 @@ pub struct Sources {
 
 impl Sources {
     pub fn from_env() -> Result<Self> {
-        let mut folders: Vec<_> = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().collect();
+        let mut folders: Vec<_> = env::var_os("KUBEBUILDER_ASSETS")
+            .map(PathBuf::from)
+            .into_iter()
+            .collect();
         folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-        let home = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".cache")));
+        let home = env::var_os("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or(env::home_dir().map(|home| home.join(".cache")));
         let minor = env::var(VERSION_VARIABLE).ok().map(|text| {
-            parse_minor(&text)
-                .with_context(|| format!("{VERSION_VARIABLE} is {text:?}; expected a version such as 1.33"))
+            parse_minor(&text).with_context(|| {
+                format!("{VERSION_VARIABLE} is {text:?}; expected a version such as 1.33")
+            })
         });
         Ok(Self {
-            conda: ["micromamba", "mamba", "conda"].into_iter().find_map(|name| find(&folders, name)),
+            conda: ["micromamba", "mamba", "conda"]
+                .into_iter()
+                .find_map(|name| find(&folders, name)),
             archive: envtest_archive(),
-            cache: home.unwrap_or_else(env::temp_dir).join("csi-resizer-testbed"),
+            cache: home
+                .unwrap_or_else(env::temp_dir)
+                .join("csi-resizer-testbed"),
             minor: minor.transpose()?,
             folders,
         })
@@ -81,16 +92,30 @@ impl Sources {
 
     pub fn control_plane(&self) -> Result<Binaries> {
         let minor = self.minor.unwrap_or(DEFAULT_MINOR);
-        let (from_conda, from_archive) = (format!("kubernetes-1.{minor}"), format!("envtest-{ENVTEST_VERSION}"));
+        let (from_conda, from_archive) = (
+            format!("kubernetes-1.{minor}"),
+            format!("envtest-{ENVTEST_VERSION}"),
+        );
         let unpacked = |folder: PathBuf| self.pick(&[folder.join("controller-tools/envtest")]);
-        if let Some(found) = self.pick(&self.folders).or_else(|| unpacked(self.cache.join(&from_archive))) {
+        if let Some(found) = self
+            .pick(&self.folders)
+            .or_else(|| unpacked(self.cache.join(&from_archive)))
+        {
             return Ok(found);
         }
-        let packages = ["etcd".into(), format!("kubernetes-server=1.{minor}"), format!("kubernetes-client=1.{minor}")];
-        let mut fetched = self.conda_install(&from_conda, &packages).map(|bin| self.pick(&[bin]));
+        let packages = [
+            "etcd".into(),
+            format!("kubernetes-server=1.{minor}"),
+            format!("kubernetes-client=1.{minor}"),
+        ];
+        let mut fetched = self
+            .conda_install(&from_conda, &packages)
+            .map(|bin| self.pick(&[bin]));
         if let (Err(conda_error), Some(archive), DEFAULT_MINOR) = (&fetched, &self.archive, minor) {
             let downloaded = self.cached(&from_archive, |folder| download(archive, folder));
-            fetched = downloaded.map(unpacked).with_context(|| format!("{conda_error:#}"));
+            fetched = downloaded
+                .map(unpacked)
+                .with_context(|| format!("{conda_error:#}"));
         }
         fetched.and_then(|found| found.context("the programs that were fetched do not run here")).with_context(|| {
             format!(
@@ -103,18 +128,43 @@ impl Sources {
     fn pick(&self, folders: &[PathBuf]) -> Option<Binaries> {
         let api_server = find(folders, "kube-apiserver")?;
         let version = Command::new(&api_server).arg("--version").output().ok()?;
-        let minor = parse_minor(String::from_utf8_lossy(&version.stdout).split_whitespace().last()?)?;
-        let found = Binaries { etcd: find(folders, "etcd")?, kubectl: find(folders, "kubectl")?, api_server, minor };
-        self.minor.is_none_or(|wanted| wanted == minor).then_some(found)
+        let minor = parse_minor(
+            String::from_utf8_lossy(&version.stdout)
+                .split_whitespace()
+                .last()?,
+        )?;
+        let found = Binaries {
+            etcd: find(folders, "etcd")?,
+            kubectl: find(folders, "kubectl")?,
+            api_server,
+            minor,
+        };
+        self.minor
+            .is_none_or(|wanted| wanted == minor)
+            .then_some(found)
     }
 
     fn conda_install(&self, name: &str, packages: &[String]) -> Result<PathBuf> {
         let install = |folder: &Path| {
-            let mut conda =
-                Command::new(self.conda.as_ref().context("none of micromamba, mamba and conda is installed")?);
-            progress(&format!("Installing {} from conda-forge into {}", packages.join(" "), folder.display()));
+            let mut conda = Command::new(
+                self.conda
+                    .as_ref()
+                    .context("none of micromamba, mamba and conda is installed")?,
+            );
+            progress(&format!(
+                "Installing {} from conda-forge into {}",
+                packages.join(" "),
+                folder.display()
+            ));
             run(conda
-                .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
+                .args([
+                    "create",
+                    "--yes",
+                    "--override-channels",
+                    "--channel",
+                    "conda-forge",
+                    "--prefix",
+                ])
                 .arg(folder)
                 .args(packages))
         };
@@ -123,7 +173,8 @@ impl Sources {
 
     /// Fills a cache folder once, though several processes ask, and again if that was interrupted.
     fn cached(&self, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-        fs::create_dir_all(&self.cache).with_context(|| format!("cannot create {}", self.cache.display()))?;
+        fs::create_dir_all(&self.cache)
+            .with_context(|| format!("cannot create {}", self.cache.display()))?;
         let lock = File::create(self.cache.join(format!("{name}.lock")))?;
         lock.lock()?;
         let folder = self.cache.join(name);
@@ -138,39 +189,82 @@ impl Sources {
 
 /// `1.34`, `v1.34.1` and the like.
 pub fn parse_minor(version: &str) -> Option<u32> {
-    version.trim_start_matches('v').strip_prefix("1.")?.split('.').next()?.parse().ok()
+    version
+        .trim_start_matches('v')
+        .strip_prefix("1.")?
+        .split('.')
+        .next()?
+        .parse()
+        .ok()
 }
 
 pub fn sha512(bytes: &[u8]) -> String {
-    ring::digest::digest(&ring::digest::SHA512, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    ring::digest::digest(&ring::digest::SHA512, bytes)
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 fn find(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
-    folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+    folders
+        .iter()
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file())
 }
 
 fn envtest_archive() -> Option<Archive> {
     let platform = format!("{}-{}", env::consts::OS, env::consts::ARCH);
-    let platform = platform.replace("macos", "darwin").replace("x86_64", "amd64").replace("aarch64", "arm64");
-    let (_, sha512) = ENVTEST_CHECKSUMS.into_iter().find(|(known, _)| *known == platform)?;
-    let url = format!("{ENVTEST_RELEASES}/envtest-{ENVTEST_VERSION}/envtest-{ENVTEST_VERSION}-{platform}.tar.gz");
-    Some(Archive { url, sha512: sha512.into() })
+    let platform = platform
+        .replace("macos", "darwin")
+        .replace("x86_64", "amd64")
+        .replace("aarch64", "arm64");
+    let (_, sha512) = ENVTEST_CHECKSUMS
+        .into_iter()
+        .find(|(known, _)| *known == platform)?;
+    let url = format!(
+        "{ENVTEST_RELEASES}/envtest-{ENVTEST_VERSION}/envtest-{ENVTEST_VERSION}-{platform}.tar.gz"
+    );
+    Some(Archive {
+        url,
+        sha512: sha512.into(),
+    })
 }
 
-fn download(Archive { url, sha512: expected }: &Archive, folder: &Path) -> Result<()> {
+fn download(
+    Archive {
+        url,
+        sha512: expected,
+    }: &Archive,
+    folder: &Path,
+) -> Result<()> {
     fs::create_dir(folder)?;
     let file = folder.join("archive.tar.gz");
     progress(&format!("Downloading {url}"));
-    run(Command::new("curl").args(["--fail", "--location", "--progress-bar", "--output"]).arg(&file).arg(url))?;
+    run(Command::new("curl")
+        .args(["--fail", "--location", "--progress-bar", "--output"])
+        .arg(&file)
+        .arg(url))?;
     let actual = sha512(&fs::read(&file)?);
-    ensure!(actual == *expected, "{url} has the SHA-512 checksum {actual}, not {expected}");
-    run(Command::new("tar").arg("-xzf").arg(&file).arg("-C").arg(folder))?;
+    ensure!(
+        actual == *expected,
+        "{url} has the SHA-512 checksum {actual}, not {expected}"
+    );
+    run(Command::new("tar")
+        .arg("-xzf")
+        .arg(&file)
+        .arg("-C")
+        .arg(folder))?;
     Ok(fs::remove_file(file)?)
 }
 
 fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().to_owned();
-    match command.stdin(Stdio::null()).stdout(std::io::stderr()).status() {
+    match command
+        .stdin(Stdio::null())
+        .stdout(std::io::stderr())
+        .status()
+    {
         Ok(status) if status.success() => Ok(()),
         Ok(status) => bail!("{program:?} failed ({status})"),
         Err(error) => bail!("cannot run {program:?}: {error}"),

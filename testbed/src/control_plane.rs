@@ -50,20 +50,34 @@ impl ControlPlane {
     pub fn shared() -> Arc<Self> {
         static SHARED: OnceLock<Result<Arc<ControlPlane>, String>> = OnceLock::new();
         let start = || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
             runtime.block_on(Self::start(Audit::Bodies, &[]))
         };
-        let shared = SHARED
-            .get_or_init(|| std::thread::spawn(start).join().expect("start").map_err(|error| format!("{error:#}")));
+        let shared = SHARED.get_or_init(|| {
+            std::thread::spawn(start)
+                .join()
+                .expect("start")
+                .map_err(|error| format!("{error:#}"))
+        });
         shared.clone().unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// `flags` are added to kube-apiserver's.
     pub async fn start(audit: Audit, flags: &[&str]) -> Result<Arc<Self>> {
-        let (binaries, folder) = (Sources::from_env()?.control_plane()?, process::scratch("plane"));
-        let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", process::free_port()));
+        let (binaries, folder) = (
+            Sources::from_env()?.control_plane()?,
+            process::scratch("plane"),
+        );
+        let [etcd_url, peer_url] =
+            [(); 2].map(|()| format!("http://127.0.0.1:{}", process::free_port()));
         let mut etcd = Command::new(&binaries.etcd);
-        etcd.current_dir(&folder).args(["--data-dir=etcd", "--unsafe-no-fsync", "--log-level=warn"]);
+        etcd.current_dir(&folder).args([
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            "--log-level=warn",
+        ]);
         etcd.args([
             "--quota-backend-bytes=8000000000",
             "--listen-client-urls",
@@ -71,11 +85,22 @@ impl ControlPlane {
             "--advertise-client-urls",
             &etcd_url,
         ]);
-        etcd.args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url]);
-        let etcd = Process::spawn(etcd.arg(format!("--initial-cluster=default={peer_url}")), &folder.join("etcd.log"))?;
+        etcd.args([
+            "--listen-peer-urls",
+            &peer_url,
+            "--initial-advertise-peer-urls",
+            &peer_url,
+        ]);
+        let etcd = Process::spawn(
+            etcd.arg(format!("--initial-cluster=default={peer_url}")),
+            &folder.join("etcd.log"),
+        )?;
         let plane = Self {
             ca_der: write_certificates(&folder)?,
-            secret: KeyPair::generate()?.public_key_raw()[1..13].iter().map(|byte| format!("{byte:02x}")).collect(),
+            secret: KeyPair::generate()?.public_key_raw()[1..13]
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
             port: process::free_port(),
             next_account: AtomicUsize::new(0),
             api_server: Mutex::new(None),
@@ -90,9 +115,12 @@ impl ControlPlane {
         for object in manifests::load("base/rbac.yaml") {
             api.create(&object).await;
         }
-        api.until_allowed(SERVICE_ACCOUNT, json!({"verb": "patch", "resource": "persistentvolumes"})).await;
-        let lease =
-            json!({"verb": "update", "group": "coordination.k8s.io", "resource": "leases", "namespace": "kube-system"});
+        api.until_allowed(
+            SERVICE_ACCOUNT,
+            json!({"verb": "patch", "resource": "persistentvolumes"}),
+        )
+        .await;
+        let lease = json!({"verb": "update", "group": "coordination.k8s.io", "resource": "leases", "namespace": "kube-system"});
         api.until_allowed(SERVICE_ACCOUNT, lease).await;
         Ok(Arc::new(plane))
     }
@@ -134,7 +162,9 @@ impl ControlPlane {
 
     pub fn kubectl(&self) -> Command {
         let mut kubectl = Command::new(&self.binaries.kubectl);
-        kubectl.env("KUBECONFIG", self.admin_kubeconfig()).env("KUBECACHEDIR", self.folder.join("kubectl"));
+        kubectl
+            .env("KUBECONFIG", self.admin_kubeconfig())
+            .env("KUBECACHEDIR", self.folder.join("kubectl"));
         kubectl
     }
 
@@ -158,13 +188,20 @@ impl ControlPlane {
 
     pub async fn start_api_server(&self, flags: &[&str]) -> Result<()> {
         let mut command = Command::new(&self.binaries.api_server);
-        command.current_dir(&self.folder).args(API_SERVER_FLAGS.split_whitespace());
-        command.arg(format!("--etcd-servers={}", self.etcd_url)).arg(format!("--secure-port={}", self.port));
+        command
+            .current_dir(&self.folder)
+            .args(API_SERVER_FLAGS.split_whitespace());
+        command
+            .arg(format!("--etcd-servers={}", self.etcd_url))
+            .arg(format!("--secure-port={}", self.port));
         if (31..34).contains(&self.binaries.minor) {
-            command
-                .args(["--feature-gates=VolumeAttributesClass=true", "--runtime-config=storage.k8s.io/v1beta1=true"]);
+            command.args([
+                "--feature-gates=VolumeAttributesClass=true",
+                "--runtime-config=storage.k8s.io/v1beta1=true",
+            ]);
         }
-        let mut server = Process::spawn(command.args(flags), &self.folder.join("kube-apiserver.log"))?;
+        let mut server =
+            Process::spawn(command.args(flags), &self.folder.join("kube-apiserver.log"))?;
         let (api, started) = (self.admin(), Instant::now());
         while api.request("GET", "/readyz", None).await.is_err() {
             if server.status().is_some() || started.elapsed() > Duration::from_secs(180) {
@@ -178,12 +215,23 @@ impl ControlPlane {
 
     /// Makes etcd forget all history before `revision`.
     pub async fn compact(&self, revision: &str) -> Result<()> {
-        self.etcd("compaction", &json!({"revision": revision, "physical": true})).await.map(drop)
+        self.etcd(
+            "compaction",
+            &json!({"revision": revision, "physical": true}),
+        )
+        .await
+        .map(drop)
     }
 
     /// A key-value call through etcd's JSON gateway.
     pub async fn etcd(&self, call: &str, body: &serde_json::Value) -> Result<serde_json::Value> {
-        match crate::api::plain_http("POST", &format!("{}/v3/kv/{call}", self.etcd_url), body.to_string()).await? {
+        match crate::api::plain_http(
+            "POST",
+            &format!("{}/v3/kv/{call}", self.etcd_url),
+            body.to_string(),
+        )
+        .await?
+        {
             (200, reply) => Ok(serde_json::from_str(&reply)?),
             (status, reply) => bail!("etcd answered {call} with {status}: {reply}"),
         }
@@ -192,18 +240,31 @@ impl ControlPlane {
     fn account(&self, kind: &str, number: usize) -> Account {
         assert!(number < ACCOUNTS, "the testbed has run out of logins");
         let id = format!("{kind}-{number}");
-        let user = if kind == "replica" { SERVICE_ACCOUNT.into() } else { id.clone() };
-        Account { token: format!("{}-{id}", self.secret), user, id }
+        let user = if kind == "replica" {
+            SERVICE_ACCOUNT.into()
+        } else {
+            id.clone()
+        };
+        Account {
+            token: format!("{}-{id}", self.secret),
+            user,
+            id,
+        }
     }
 
     fn write_files(&self, audit: Audit) -> Result<()> {
         fs::write(self.folder.join("audit.json"), audit.policy().to_string())?;
 
-        let accounts = (0..ACCOUNTS).flat_map(|number| ["replica", "user"].map(|kind| self.account(kind, number)));
-        let lines: String =
-            accounts.map(|Account { id, user, token }| format!("{token},{user},{id},resizers\n")).collect();
+        let accounts = (0..ACCOUNTS)
+            .flat_map(|number| ["replica", "user"].map(|kind| self.account(kind, number)));
+        let lines: String = accounts
+            .map(|Account { id, user, token }| format!("{token},{user},{id},resizers\n"))
+            .collect();
         let admin = format!("{}-admin", self.secret);
-        fs::write(self.folder.join("tokens.csv"), format!("{admin},admin,admin,system:masters\n{lines}"))?;
+        fs::write(
+            self.folder.join("tokens.csv"),
+            format!("{admin},admin,admin,system:masters\n{lines}"),
+        )?;
         self.write_kubeconfig(&self.admin_kubeconfig(), &self.url(), &admin, "default");
         Ok(())
     }
@@ -213,16 +274,28 @@ impl ControlPlane {
 fn write_certificates(folder: &Path) -> Result<Vec<u8>> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "testbed authority");
-    let (authority, key) = (CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?, KeyPair::generate()?);
-    let certificate = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?.signed_by(&key, &authority)?;
+    authority
+        .distinguished_name
+        .push(DnType::CommonName, "testbed authority");
+    let (authority, key) = (
+        CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?,
+        KeyPair::generate()?,
+    );
+    let certificate = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?
+        .signed_by(&key, &authority)?;
     fs::write(folder.join("ca.crt"), authority.pem())?;
     fs::write(folder.join("tls.crt"), certificate.pem())?;
     fs::write(folder.join("tls.key"), key.serialize_pem())?;
     for name in ["self-signed", "impostor"] {
-        let (mut own, key) = (CertificateParams::new(["self-signed.test".into()])?, KeyPair::generate()?);
+        let (mut own, key) = (
+            CertificateParams::new(["self-signed.test".into()])?,
+            KeyPair::generate()?,
+        );
         own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        fs::write(folder.join(format!("{name}.crt")), own.self_signed(&key)?.pem())?;
+        fs::write(
+            folder.join(format!("{name}.crt")),
+            own.self_signed(&key)?.pem(),
+        )?;
         fs::write(folder.join(format!("{name}.key")), key.serialize_pem())?;
     }
     Ok(authority.der().to_vec())

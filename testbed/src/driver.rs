@@ -33,8 +33,14 @@ pub struct Profile {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
-    Expand { bytes: i64, access: Access, mode: i32 },
-    Modify { parameters: BTreeMap<String, String> },
+    Expand {
+        bytes: i64,
+        access: Access,
+        mode: i32,
+    },
+    Modify {
+        parameters: BTreeMap<String, String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -134,7 +140,12 @@ impl Driver {
             merge_window: Duration::ZERO,
         };
         let (disks, calls, latency) = Default::default();
-        Self(Arc::new(Shared { profile: Mutex::new(profile), disks, calls, latency }))
+        Self(Arc::new(Shared {
+            profile: Mutex::new(profile),
+            disks,
+            calls,
+            latency,
+        }))
     }
 
     pub fn profile(&self) -> MutexGuard<'_, Profile> {
@@ -159,7 +170,9 @@ impl Driver {
     #[must_use]
     pub fn hold(&self, handle: &str, reply: Reply) -> Gate {
         let gate = CancellationToken::new();
-        self.edit(handle, |disk| disk.script.push_back((Some(gate.clone()), reply)));
+        self.edit(handle, |disk| {
+            disk.script.push_back((Some(gate.clone()), reply))
+        });
         Gate(gate)
     }
 
@@ -176,25 +189,42 @@ impl Driver {
     }
 
     pub fn calls(&self, handle: &str) -> Vec<Call> {
-        self.0.calls.lock().iter().filter(|call| call.handle == handle).cloned().collect()
+        self.0
+            .calls
+            .lock()
+            .iter()
+            .filter(|call| call.handle == handle)
+            .cloned()
+            .collect()
     }
 
     /// The size of each expansion asked for, in whole GiB.
     pub fn asked_gib(&self, handle: &str) -> Vec<i64> {
-        self.calls(handle).iter().filter_map(|call| Some(call.bytes()? / GIB)).collect()
+        self.calls(handle)
+            .iter()
+            .filter_map(|call| Some(call.bytes()? / GIB))
+            .collect()
     }
 
     pub async fn until_calls(&self, handle: &str, count: usize) -> Vec<Call> {
         wait::until(&format!("{count} calls for {handle}"), async || {
             let calls = self.calls(handle);
-            if calls.len() >= count { Ok(calls) } else { Err(format!("{calls:?}")) }
+            if calls.len() >= count {
+                Ok(calls)
+            } else {
+                Err(format!("{calls:?}"))
+            }
         })
         .await
     }
 
     /// The work goes on even if the caller gives up, as a provider's does.
     pub(crate) async fn handle(&self, call: Call) -> Answer {
-        let scripted = |disk: &mut Disk| disk.script.pop_front().unwrap_or_else(|| (None, disk.otherwise.clone()));
+        let scripted = |disk: &mut Disk| {
+            disk.script
+                .pop_front()
+                .unwrap_or_else(|| (None, disk.otherwise.clone()))
+        };
         let (gate, reply) = self.edit(&call.handle, scripted);
         self.0.calls.lock().push(call.clone());
         let (driver, latency) = (self.clone(), *self.0.latency.lock());
@@ -206,24 +236,46 @@ impl Driver {
                 tokio::time::sleep(latency).await;
             }
             match reply {
-                Reply::Fail(code, message) => Answer { result: Err((code, message)), breakage: None },
-                Reply::Capacity(bytes) => Answer { result: Ok((bytes, true)), breakage: None },
-                Reply::Normal => Answer { result: driver.carry_out(&call).await, breakage: None },
-                Reply::Broken(how) => Answer { result: driver.carry_out(&call).await, breakage: Some(how) },
+                Reply::Fail(code, message) => Answer {
+                    result: Err((code, message)),
+                    breakage: None,
+                },
+                Reply::Capacity(bytes) => Answer {
+                    result: Ok((bytes, true)),
+                    breakage: None,
+                },
+                Reply::Normal => Answer {
+                    result: driver.carry_out(&call).await,
+                    breakage: None,
+                },
+                Reply::Broken(how) => Answer {
+                    result: driver.carry_out(&call).await,
+                    breakage: Some(how),
+                },
             }
         };
         tokio::spawn(work).await.expect("the driver's work")
     }
 
-    async fn carry_out(&self, Call { handle, request, .. }: &Call) -> Result<(i64, bool), (Code, String)> {
+    async fn carry_out(
+        &self,
+        Call {
+            handle, request, ..
+        }: &Call,
+    ) -> Result<(i64, bool), (Code, String)> {
         let profile = self.profile().clone();
         if matches!(request, Request::Expand { bytes, .. } if *bytes > profile.max_bytes) {
-            return Err((Code::OutOfRange, format!("the largest volume is {}GiB", profile.max_bytes / GIB)));
+            return Err((
+                Code::OutOfRange,
+                format!("the largest volume is {}GiB", profile.max_bytes / GIB),
+            ));
         }
         let merged_at = self.edit(handle, |disk| {
             let open = disk.merging_until.filter(|until| Instant::now() < *until);
             disk.operations += u32::from(open.is_none());
-            *disk.merging_until.insert(open.unwrap_or(Instant::now() + profile.merge_window))
+            *disk
+                .merging_until
+                .insert(open.unwrap_or(Instant::now() + profile.merge_window))
         });
         if !profile.merge_window.is_zero() {
             tokio::time::sleep_until(merged_at.into()).await;
@@ -232,7 +284,10 @@ impl Driver {
             Request::Expand { bytes, access, .. } => {
                 let grows = *bytes > disk.bytes;
                 disk.bytes = disk.bytes.max((bytes + GIB - 1) / GIB * GIB);
-                (disk.bytes, *access != Access::Block && (grows || !profile.asks_for_node_once))
+                (
+                    disk.bytes,
+                    *access != Access::Block && (grows || !profile.asks_for_node_once),
+                )
             }
             Request::Modify { parameters } => {
                 disk.parameters = parameters.clone();

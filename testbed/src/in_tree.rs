@@ -46,7 +46,13 @@ pub fn cases(namespace: &str) -> Vec<Case> {
         metadata,
     };
     let ebs = |id, handle| {
-        case(aws, handle, "xfs", json!({"awsElasticBlockStore": {"volumeID": id, "fsType": "xfs"}}), json!({}))
+        case(
+            aws,
+            handle,
+            "xfs",
+            json!({"awsElasticBlockStore": {"volumeID": id, "fsType": "xfs"}}),
+            json!({}),
+        )
     };
     let pd = |labels, modes: &[&str], handle| {
         case(
@@ -66,10 +72,20 @@ pub fn cases(namespace: &str) -> Vec<Case> {
             json!({}),
         )
     };
-    let file =
-        |source, metadata, handle: &str| case(azure_file, Some(handle), "", json!({"azureFile": source}), metadata);
-    let (zone, old_zone, once) =
-        ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone", ["ReadWriteOnce"]);
+    let file = |source, metadata, handle: &str| {
+        case(
+            azure_file,
+            Some(handle),
+            "",
+            json!({"azureFile": source}),
+            metadata,
+        )
+    };
+    let (zone, old_zone, once) = (
+        "topology.kubernetes.io/zone",
+        "failure-domain.beta.kubernetes.io/zone",
+        ["ReadWriteOnce"],
+    );
     let managed = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/disks/d";
     let px_secret = json!({"openstorage.io/auth-secret-name": "px", "openstorage.io/auth-secret-namespace": namespace});
     vec![
@@ -78,7 +94,11 @@ pub fn cases(namespace: &str) -> Vec<Case> {
         ebs("aws:///vol-3/", Some("vol-3")),
         ebs("aws://vol-4", None),
         ebs("aws://us-east-1a/disk-5", None),
-        pd(json!({}), &["ReadWriteMany"], Some("projects/UNSPECIFIED/zones/UNSPECIFIED/disks/d")),
+        pd(
+            json!({}),
+            &["ReadWriteMany"],
+            Some("projects/UNSPECIFIED/zones/UNSPECIFIED/disks/d"),
+        ),
         pd(
             json!({zone: "us-east1-b"}),
             &["ReadWriteOnce", "ReadOnlyMany"],
@@ -89,17 +109,35 @@ pub fn cases(namespace: &str) -> Vec<Case> {
             &once,
             Some("projects/UNSPECIFIED/zones/us-east1-c/disks/d"),
         ),
-        pd(json!({zone: "us-east1-b__us-east1-c"}), &once, Some("projects/UNSPECIFIED/regions/us-east1/disks/d")),
+        pd(
+            json!({zone: "us-east1-b__us-east1-c"}),
+            &once,
+            Some("projects/UNSPECIFIED/regions/us-east1/disks/d"),
+        ),
         pd(json!({zone: "us-east1-b__us-west1-c"}), &once, None),
         disk(managed, "Managed", Some(managed)),
-        disk("https://account.blob.example.com/vhds/d.vhd", "Dedicated", None),
-        file(json!({"secretName": "plain", "shareName": "s"}), json!({}), &format!("#plain#s#{{volume}}#{namespace}")),
+        disk(
+            "https://account.blob.example.com/vhds/d.vhd",
+            "Dedicated",
+            None,
+        ),
+        file(
+            json!({"secretName": "plain", "shareName": "s"}),
+            json!({}),
+            &format!("#plain#s#{{volume}}#{namespace}"),
+        ),
         file(
             json!({"secretName": "azure-storage-account-acme-secret", "shareName": "s", "secretNamespace": "keys"}),
             json!({"annotations": {"kubernetes.io/azure-file-resource-group": "group"}}),
             "group#acme#s#{volume}#keys",
         ),
-        case(cinder, Some("c-1"), "ext3", json!({"cinder": {"volumeID": "c-1", "fsType": "ext3"}}), json!({})),
+        case(
+            cinder,
+            Some("c-1"),
+            "ext3",
+            json!({"cinder": {"volumeID": "c-1", "fsType": "ext3"}}),
+            json!({}),
+        ),
         case(
             vsphere,
             Some("[ds] a.vmdk"),

@@ -6,8 +6,12 @@ use crate::{
 };
 use serde_json::{Value, json};
 
-const RESIZE_CONDITIONS: [&str; 4] =
-    ["Resizing", "FileSystemResizePending", "ControllerResizeError", "NodeResizeError"];
+const RESIZE_CONDITIONS: [&str; 4] = [
+    "Resizing",
+    "FileSystemResizePending",
+    "ControllerResizeError",
+    "NodeResizeError",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kubelet {
@@ -21,11 +25,19 @@ impl Kubelet {
     /// Conditional on the version of `claim`.
     pub async fn finish(self, api: &Api, claim: &Value) -> Result<Value, Refusal> {
         let others = |condition: &&Value| !RESIZE_CONDITIONS.contains(&text(&condition["type"]));
-        let conditions: Vec<_> = items(&claim["status"]["conditions"]).iter().filter(others).collect();
-        let mut status = json!({"conditions": conditions, "capacity": {"storage": allocated(claim)}});
+        let conditions: Vec<_> = items(&claim["status"]["conditions"])
+            .iter()
+            .filter(others)
+            .collect();
+        let mut status =
+            json!({"conditions": conditions, "capacity": {"storage": allocated(claim)}});
         if self == Self::Old || allocated(claim).is_empty() {
-            let volume = format!("/api/v1/persistentvolumes/{}", text(&claim["spec"]["volumeName"]));
-            status["capacity"] = api.request("GET", &volume, None).await?["spec"]["capacity"].take();
+            let volume = format!(
+                "/api/v1/persistentvolumes/{}",
+                text(&claim["spec"]["volumeName"])
+            );
+            status["capacity"] =
+                api.request("GET", &volume, None).await?["spec"]["capacity"].take();
         } else {
             status["allocatedResourceStatuses"] = Value::Null;
         }
@@ -33,7 +45,8 @@ impl Kubelet {
         // Items of a list do not say what they are.
         (typed["apiVersion"], typed["kind"]) = ("v1".into(), "PersistentVolumeClaim".into());
         let path = format!("{}/{}/status", collection(&typed), text(&meta["name"]));
-        let patch = json!({"metadata": {"resourceVersion": meta["resourceVersion"]}, "status": status});
+        let patch =
+            json!({"metadata": {"resourceVersion": meta["resourceVersion"]}, "status": status});
         api.request("PATCH", &path, Some(&patch)).await
     }
 }

@@ -4,7 +4,9 @@ use serde_json::Value;
 use std::path::{Path, PathBuf};
 
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the workspace")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("the workspace")
 }
 
 pub fn path(name: &str) -> PathBuf {

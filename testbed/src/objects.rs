@@ -7,7 +7,9 @@ pub const NO_NODE_STEP: &str = "volume.kubernetes.io/node-expansion-not-required
 
 /// A JSON merge patch, applied here.
 pub fn merge(target: &mut Value, patch: &Value) {
-    let Some(fields) = patch.as_object() else { return *target = patch.clone() };
+    let Some(fields) = patch.as_object() else {
+        return *target = patch.clone();
+    };
     for (key, value) in fields {
         match (value, target.as_object_mut()) {
             (Value::Null, Some(object)) => drop(object.remove(key)),
@@ -49,11 +51,16 @@ pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
 }
 
 pub fn conditions(claim: &Value) -> Vec<&str> {
-    items(&claim["status"]["conditions"]).iter().map(|condition| text(&condition["type"])).collect()
+    items(&claim["status"]["conditions"])
+        .iter()
+        .map(|condition| text(&condition["type"]))
+        .collect()
 }
 
 pub fn condition<'a>(claim: &'a Value, kind: &str) -> Option<&'a Value> {
-    items(&claim["status"]["conditions"]).iter().find(|condition| condition["type"] == kind)
+    items(&claim["status"]["conditions"])
+        .iter()
+        .find(|condition| condition["type"] == kind)
 }
 
 pub fn awaits_node(claim: &Value) -> bool {
@@ -63,7 +70,11 @@ pub fn awaits_node(claim: &Value) -> bool {
 /// A whole quantity in binary notation, which is all that the soak uses.
 pub fn bytes(quantity: &str) -> i64 {
     let units = ["Ki", "Mi", "Gi", "Ti"].into_iter().zip(1..);
-    let mut scaled =
-        units.filter_map(|(unit, power)| Some(quantity.strip_suffix(unit)?.parse::<i64>().ok()? << (10 * power)));
-    scaled.next().or(quantity.parse().ok()).unwrap_or_else(|| panic!("{quantity:?} is no binary quantity"))
+    let mut scaled = units.filter_map(|(unit, power)| {
+        Some(quantity.strip_suffix(unit)?.parse::<i64>().ok()? << (10 * power))
+    });
+    scaled
+        .next()
+        .or(quantity.parse().ok())
+        .unwrap_or_else(|| panic!("{quantity:?} is no binary quantity"))
 }

@@ -9,8 +9,8 @@ use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use k8s_openapi::jiff::Timestamp;
 use proto::{
-    Capabilities, ControllerRpc, Empty, NodeRpc, PluginService, capabilities, controller_server::*, identity_server::*,
-    node_server::*, volume_capability::AccessType,
+    Capabilities, ControllerRpc, Empty, NodeRpc, PluginService, capabilities, controller_server::*,
+    identity_server::*, node_server::*, volume_capability::AccessType,
 };
 use std::{io, path::Path};
 use tokio::net::UnixListener;
@@ -36,16 +36,22 @@ impl Plugin {
     pub fn listen(driver: &Driver, replica: &str, socket: &Path) -> Self {
         std::fs::remove_file(socket).ok();
         let listener = UnixListener::bind(socket).expect("the driver's socket");
-        let (services, alive) =
-            (Services { driver: driver.clone(), replica: replica.into() }, CancellationToken::new());
+        let (services, alive) = (
+            Services {
+                driver: driver.clone(),
+                replica: replica.into(),
+            },
+            CancellationToken::new(),
+        );
         let guard = alive.clone().drop_guard();
         tokio::spawn(async move {
             while let Some(Ok((stream, _))) = alive.run_until_cancelled(listener.accept()).await {
                 let (services, open) = (services.clone(), alive.child_token());
                 let closer = open.clone();
-                let service = service_fn(move |request| route(services.clone(), closer.clone(), request));
-                let connection =
-                    http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service);
+                let service =
+                    service_fn(move |request| route(services.clone(), closer.clone(), request));
+                let connection = http2::Builder::new(TokioExecutor::new())
+                    .serve_connection(TokioIo::new(stream), service);
                 tokio::spawn(open.run_until_cancelled_owned(connection));
             }
         });
@@ -81,8 +87,12 @@ async fn route(
 type Reply<T> = Result<Response<T>, Status>;
 
 fn capabilities<const N: usize>(all: [(bool, i32); N]) -> Reply<Capabilities> {
-    let entry = |(_, r#type)| capabilities::Entry { kind: Some(capabilities::Kind { r#type }) };
-    Ok(Response::new(Capabilities { entries: all.into_iter().filter(|(has, _)| *has).map(entry).collect() }))
+    let entry = |(_, r#type)| capabilities::Entry {
+        kind: Some(capabilities::Kind { r#type }),
+    };
+    Ok(Response::new(Capabilities {
+        entries: all.into_iter().filter(|(has, _)| *has).map(entry).collect(),
+    }))
 }
 
 impl Services {
@@ -92,14 +102,29 @@ impl Services {
         call: impl FnOnce(&Q) -> Asked,
         reply: fn(i64, bool) -> T,
     ) -> Reply<T> {
-        let deadline = grpc.metadata().get("grpc-timeout").and_then(|value| value.to_str().ok()).map(String::from);
+        let deadline = grpc
+            .metadata()
+            .get("grpc-timeout")
+            .and_then(|value| value.to_str().ok())
+            .map(String::from);
         let (handle, request, secrets) = call(grpc.get_ref());
         let secrets = secrets.into_iter().collect();
-        let call = Call { replica: self.replica.clone(), handle, request, secrets, deadline, at: Timestamp::now() };
+        let call = Call {
+            replica: self.replica.clone(),
+            handle,
+            request,
+            secrets,
+            deadline,
+            at: Timestamp::now(),
+        };
         let answer = self.driver.handle(call).await;
-        let (bytes, node) = answer.result.map_err(|(code, message)| Status::new(code, message))?;
+        let (bytes, node) = answer
+            .result
+            .map_err(|(code, message)| Status::new(code, message))?;
         let mut response = Response::new(reply(bytes, node));
-        answer.breakage.map(|breakage| response.extensions_mut().insert(breakage));
+        answer
+            .breakage
+            .map(|breakage| response.extensions_mut().insert(breakage));
         Ok(response)
     }
 }
@@ -110,16 +135,24 @@ type Asked = (String, Request, std::collections::HashMap<String, String>);
 #[tonic::async_trait]
 impl Identity for Services {
     async fn get_plugin_info(&self, _: tonic::Request<Empty>) -> Reply<proto::PluginInfo> {
-        Ok(Response::new(proto::PluginInfo { name: self.driver.name(), vendor_version: "testbed".into() }))
+        Ok(Response::new(proto::PluginInfo {
+            name: self.driver.name(),
+            vendor_version: "testbed".into(),
+        }))
     }
 
     async fn get_plugin_capabilities(&self, _: tonic::Request<Empty>) -> Reply<Capabilities> {
-        capabilities([(self.driver.profile().controller_service, PluginService::Controller.into())])
+        capabilities([(
+            self.driver.profile().controller_service,
+            PluginService::Controller.into(),
+        )])
     }
 
     async fn probe(&self, _: tonic::Request<Empty>) -> Reply<proto::Readiness> {
         Ok(Response::new(proto::Readiness {
-            ready: Some(proto::readiness::Flag { value: self.driver.profile().ready }),
+            ready: Some(proto::readiness::Flag {
+                value: self.driver.profile().ready,
+            }),
         }))
     }
 }
@@ -127,7 +160,10 @@ impl Identity for Services {
 #[tonic::async_trait]
 impl Node for Services {
     async fn node_get_capabilities(&self, _: tonic::Request<Empty>) -> Reply<Capabilities> {
-        capabilities([(self.driver.profile().node_expand, NodeRpc::ExpandVolume.into())])
+        capabilities([(
+            self.driver.profile().node_expand,
+            NodeRpc::ExpandVolume.into(),
+        )])
     }
 }
 
@@ -139,9 +175,15 @@ impl Controller for Services {
             return Err(Status::unimplemented("no controller service"));
         }
         capabilities([
-            (profile.controller_expand, ControllerRpc::ExpandVolume.into()),
+            (
+                profile.controller_expand,
+                ControllerRpc::ExpandVolume.into(),
+            ),
             (profile.modify, ControllerRpc::ModifyVolume.into()),
-            (profile.single_node_multi_writer, ControllerRpc::SingleNodeMultiWriter.into()),
+            (
+                profile.single_node_multi_writer,
+                ControllerRpc::SingleNodeMultiWriter.into(),
+            ),
         ])
     }
 
@@ -152,23 +194,45 @@ impl Controller for Services {
         let asked = |it: &proto::ExpandRequest| {
             let capability = it.volume_capability.clone().unwrap_or_default();
             let access = match capability.access_type {
-                Some(AccessType::Mount(mount)) => Access::Mount { fs_type: mount.fs_type, flags: mount.mount_flags },
+                Some(AccessType::Mount(mount)) => Access::Mount {
+                    fs_type: mount.fs_type,
+                    flags: mount.mount_flags,
+                },
                 Some(AccessType::Block(_)) => Access::Block,
                 None => panic!("ControllerExpandVolume came with no access type"),
             };
-            let (bytes, mode) =
-                (it.capacity_range.unwrap_or_default().required_bytes, capability.access_mode.unwrap_or_default().mode);
-            (it.volume_id.clone(), Request::Expand { bytes, access, mode }, it.secrets.clone())
+            let (bytes, mode) = (
+                it.capacity_range.unwrap_or_default().required_bytes,
+                capability.access_mode.unwrap_or_default().mode,
+            );
+            (
+                it.volume_id.clone(),
+                Request::Expand {
+                    bytes,
+                    access,
+                    mode,
+                },
+                it.secrets.clone(),
+            )
         };
-        let reply =
-            |capacity_bytes, node_expansion_required| proto::ExpandResponse { capacity_bytes, node_expansion_required };
+        let reply = |capacity_bytes, node_expansion_required| proto::ExpandResponse {
+            capacity_bytes,
+            node_expansion_required,
+        };
         self.answer(&grpc, asked, reply).await
     }
 
-    async fn controller_modify_volume(&self, grpc: tonic::Request<proto::ModifyRequest>) -> Reply<Empty> {
+    async fn controller_modify_volume(
+        &self,
+        grpc: tonic::Request<proto::ModifyRequest>,
+    ) -> Reply<Empty> {
         let asked = |it: &proto::ModifyRequest| {
             let parameters = it.mutable_parameters.clone().into_iter().collect();
-            (it.volume_id.clone(), Request::Modify { parameters }, it.secrets.clone())
+            (
+                it.volume_id.clone(),
+                Request::Modify { parameters },
+                it.secrets.clone(),
+            )
         };
         self.answer(&grpc, asked, |_, _| Empty {}).await
     }

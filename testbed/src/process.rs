@@ -37,7 +37,11 @@ struct Reaper {
 
 static REAPER_PROCESS: LazyLock<Reaper> = LazyLock::new(|| {
     // Not the user's TMPDIR: a socket's path must stay under about 100 bytes.
-    let scratch = tempfile::Builder::new().prefix("csi-testbed-").tempdir_in("/tmp").expect("a scratch folder").keep();
+    let scratch = tempfile::Builder::new()
+        .prefix("csi-testbed-")
+        .tempdir_in("/tmp")
+        .expect("a scratch folder")
+        .keep();
     let mut shell = Command::new("sh");
     shell
         .args(["-c", REAPER, "reaper"])
@@ -46,18 +50,26 @@ static REAPER_PROCESS: LazyLock<Reaper> = LazyLock::new(|| {
         .stdout(Stdio::null())
         .stderr(Stdio::null());
     // A group of its own keeps Ctrl-C from reaching it.
-    Reaper { shell: Mutex::new(shell.process_group(0).spawn().expect("sh")), scratch }
+    Reaper {
+        shell: Mutex::new(shell.process_group(0).spawn().expect("sh")),
+        scratch,
+    }
 });
 
 fn tell_reaper(change: char, pid: u32) {
     let mut shell = REAPER_PROCESS.shell.lock();
-    shell.stdin.as_mut().and_then(|input| input.write_all(format!("{change} {pid}\n").as_bytes()).ok());
+    shell
+        .stdin
+        .as_mut()
+        .and_then(|input| input.write_all(format!("{change} {pid}\n").as_bytes()).ok());
 }
 
 /// A new folder that is removed when this process ends.
 pub fn scratch(label: &str) -> PathBuf {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
-    let path = REAPER_PROCESS.scratch.join(format!("{label}{}", NEXT.fetch_add(1, Ordering::Relaxed)));
+    let path = REAPER_PROCESS
+        .scratch
+        .join(format!("{label}{}", NEXT.fetch_add(1, Ordering::Relaxed)));
     fs::create_dir(&path).expect("a scratch folder");
     path
 }
@@ -65,13 +77,19 @@ pub fn scratch(label: &str) -> PathBuf {
 /// A free loopback port below the ephemeral range, so that no outgoing connection takes it across a restart.
 pub fn free_port() -> u16 {
     let free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).take(1000).find(free).expect("a free port")
+    std::iter::repeat_with(|| fastrand::u16(12_000..32_000))
+        .take(1000)
+        .find(free)
+        .expect("a free port")
 }
 
 /// Runs a command to its end, without holding up the drivers that this runtime serves.
 pub async fn output(mut command: Command) -> Output {
     let describe = format!("{command:?}");
-    tokio::task::spawn_blocking(move || command.output()).await.expect("a thread").expect(&describe)
+    tokio::task::spawn_blocking(move || command.output())
+        .await
+        .expect("a thread")
+        .expect(&describe)
 }
 
 /// Killed when dropped.
@@ -84,10 +102,20 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command, log: &Path) -> Result<Self> {
         let file = File::options().create(true).append(true).open(log)?;
-        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).process_group(0);
-        let child = command.spawn().with_context(|| format!("cannot run {:?}", command.get_program()))?;
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone()?)
+            .stderr(file)
+            .process_group(0);
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot run {:?}", command.get_program()))?;
         tell_reaper('+', child.id());
-        Ok(Self { child, log: log.into(), status: None })
+        Ok(Self {
+            child,
+            log: log.into(),
+            status: None,
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -113,13 +141,20 @@ impl Process {
 
     pub fn status(&mut self) -> Option<ExitStatus> {
         if self.status.is_none() {
-            self.status = self.child.try_wait().expect("our own child").inspect(|_| tell_reaper('-', self.pid()));
+            self.status = self
+                .child
+                .try_wait()
+                .expect("our own child")
+                .inspect(|_| tell_reaper('-', self.pid()));
         }
         self.status
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
-        crate::wait::until("a process to exit", async || self.status().ok_or_else(|| self.log_tail(20))).await
+        crate::wait::until("a process to exit", async || {
+            self.status().ok_or_else(|| self.log_tail(20))
+        })
+        .await
     }
 
     pub fn kill(&mut self) {
@@ -133,8 +168,12 @@ impl Process {
     /// A figure from `/proc/<pid>/status`, such as `VmHWM`, in MiB. Linux only.
     pub fn memory(&self, field: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("/proc");
-        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        line.and_then(|line| line.split_whitespace().next()?.parse::<f64>().ok()).expect(field) / 1024.0
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        line.and_then(|line| line.split_whitespace().next()?.parse::<f64>().ok())
+            .expect(field)
+            / 1024.0
     }
 
     /// CPU time so far, to a clock tick. The finer counts of single threads would leave out those that have ended.
@@ -143,7 +182,9 @@ impl Process {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).expect("/proc");
         let after_name = stat.rsplit_once(") ").expect("a process name").1;
         let user_and_system = after_name.split(' ').skip(11).take(2);
-        let ticks: u32 = user_and_system.map(|field| field.parse::<u32>().expect("ticks")).sum();
+        let ticks: u32 = user_and_system
+            .map(|field| field.parse::<u32>().expect("ticks"))
+            .sum();
         Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32
     }
 }

@@ -29,11 +29,20 @@ pub struct Event {
 impl Pvc {
     pub fn new(api: &Api, namespace: &str, name: &str) -> Self {
         let (volume, handle) = (format!("pv-{namespace}-{name}"), format!("vol-{name}"));
-        Self { api: api.clone(), namespace: namespace.into(), name: name.into(), volume, handle }
+        Self {
+            api: api.clone(),
+            namespace: namespace.into(),
+            name: name.into(),
+            volume,
+            handle,
+        }
     }
 
     pub fn path(&self) -> String {
-        format!("/api/v1/namespaces/{}/persistentvolumeclaims/{}", self.namespace, self.name)
+        format!(
+            "/api/v1/namespaces/{}/persistentvolumeclaims/{}",
+            self.namespace, self.name
+        )
     }
 
     pub fn volume_path(&self) -> String {
@@ -58,20 +67,35 @@ impl Pvc {
     }
 
     pub async fn request(&self, size: &str) -> Value {
-        self.edit(json!({"spec": {"resources": {"requests": {"storage": size}}}})).await
+        self.edit(json!({"spec": {"resources": {"requests": {"storage": size}}}}))
+            .await
     }
 
     pub async fn set_class(&self, class: Option<&str>) {
-        self.edit(json!({"spec": {"volumeAttributesClassName": class}})).await;
+        self.edit(json!({"spec": {"volumeAttributesClassName": class}}))
+            .await;
+    }
+
+    /// Changes the size and the class in one edit.
+    pub async fn request_both(&self, size: &str, class: &str) {
+        let resources = json!({"requests": {"storage": size}});
+        self.edit(json!({"spec": {"volumeAttributesClassName": class, "resources": resources}}))
+            .await;
     }
 
     /// An edit that changes only the version, as far as a resizer cares.
     pub async fn relabel(&self) {
-        self.edit(json!({"metadata": {"labels": {"edit": fastrand::u32(..).to_string()}}})).await;
+        self.edit(json!({"metadata": {"labels": {"edit": fastrand::u32(..).to_string()}}}))
+            .await;
     }
 
     pub async fn set_status(&self, status: Value) {
-        self.api.patch(&format!("{}/status", self.path()), json!({"status": status})).await;
+        self.api
+            .patch(
+                &format!("{}/status", self.path()),
+                json!({"status": status}),
+            )
+            .await;
     }
 
     pub async fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
@@ -79,20 +103,27 @@ impl Pvc {
     }
 
     pub async fn until_state(&self, state: &str) -> Value {
-        self.until(state, |claim| objects::state(claim) == state).await
+        self.until(state, |claim| objects::state(claim) == state)
+            .await
     }
 
     pub async fn until_condition(&self, kind: &str) -> Value {
-        self.until(kind, |claim| objects::condition(claim, kind).is_some()).await
+        self.until(kind, |claim| objects::condition(claim, kind).is_some())
+            .await
     }
 
     pub async fn until_capacity(&self, size: &str) -> Value {
-        self.until(&format!("to have {size}"), |claim| objects::capacity(claim) == size).await
+        self.until(&format!("to have {size}"), |claim| {
+            objects::capacity(claim) == size
+        })
+        .await
     }
 
     pub async fn until_class(&self, class: &str) -> Value {
-        self.until(&format!("to have {class}"), |claim| claim["status"]["currentVolumeAttributesClassName"] == class)
-            .await
+        self.until(&format!("to have {class}"), |claim| {
+            claim["status"]["currentVolumeAttributesClassName"] == class
+        })
+        .await
     }
 
     pub async fn until_node_step(&self) -> Value {
@@ -106,14 +137,21 @@ impl Pvc {
     }
 
     pub async fn finish_on_node(&self, kubelet: Kubelet) -> Value {
-        let finish = async || kubelet.finish(&self.api, &self.until_node_step().await).await.map_err(|it| it.message);
+        let finish = async || {
+            kubelet
+                .finish(&self.api, &self.until_node_step().await)
+                .await
+                .map_err(|it| it.message)
+        };
         wait::until("kubelet's write", finish).await
     }
 
     /// In the order in which they first happened, which their names hold.
     pub async fn events(&self) -> Vec<Event> {
-        let path =
-            format!("/api/v1/namespaces/{}/events?fieldSelector=involvedObject.name={}", self.namespace, self.name);
+        let path = format!(
+            "/api/v1/namespaces/{}/events?fieldSelector=involvedObject.name={}",
+            self.namespace, self.name
+        );
         let event = |event: &Value| Event {
             kind: text(&event["type"]).into(),
             reason: text(&event["reason"]).into(),
@@ -125,25 +163,42 @@ impl Pvc {
     }
 
     pub async fn reasons(&self) -> Vec<String> {
-        self.events().await.into_iter().map(|event| event.reason).collect()
+        self.events()
+            .await
+            .into_iter()
+            .map(|event| event.reason)
+            .collect()
     }
 
     pub async fn warnings(&self) -> Vec<String> {
-        self.events().await.into_iter().filter(|event| event.kind == "Warning").map(|event| event.message).collect()
+        self.events()
+            .await
+            .into_iter()
+            .filter(|event| event.kind == "Warning")
+            .map(|event| event.message)
+            .collect()
     }
 
     pub async fn until_event(&self, reason: &str) -> Event {
-        self.until_event_where(reason, |event| event.reason == reason).await
+        self.until_event_where(reason, |event| event.reason == reason)
+            .await
     }
 
     pub async fn until_warning(&self, part: &str) -> Event {
-        self.until_event_where(part, |event| event.kind == "Warning" && event.message.contains(part)).await
+        self.until_event_where(part, |event| {
+            event.kind == "Warning" && event.message.contains(part)
+        })
+        .await
     }
 
     pub async fn until_event_where(&self, what: &str, matches: impl Fn(&Event) -> bool) -> Event {
         wait::until(&format!("an event {what:?} on {}", self.name), async || {
             let events = self.events().await;
-            events.iter().find(|event| matches(event)).cloned().ok_or(format!("{events:?}"))
+            events
+                .iter()
+                .find(|event| matches(event))
+                .cloned()
+                .ok_or(format!("{events:?}"))
         })
         .await
     }

@@ -67,14 +67,24 @@ type Failure = Box<dyn Error + Send + Sync>;
 impl Relay {
     /// `api` holds the replica's login, since clients send none over plain HTTP.
     pub async fn start(api: Api) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a port on loopback");
+        let listener = TcpListener::bind("127.0.0.1:0")
+            .await
+            .expect("a port on loopback");
         let (state, running) = (Arc::<Mutex<State>>::default(), CancellationToken::new());
         let url = format!("http://{}", listener.local_addr().expect("an address"));
-        let relay = Self { url, state: state.clone(), _running: running.clone().drop_guard() };
+        let relay = Self {
+            url,
+            state: state.clone(),
+            _running: running.clone().drop_guard(),
+        };
         tokio::spawn(async move {
             while let Some(Ok((stream, _))) = running.run_until_cancelled(listener.accept()).await {
                 if !state.lock().partitioned {
-                    tokio::spawn(running.clone().run_until_cancelled_owned(serve(stream, api.clone(), state.clone())));
+                    tokio::spawn(running.clone().run_until_cancelled_owned(serve(
+                        stream,
+                        api.clone(),
+                        state.clone(),
+                    )));
                 }
             }
         });
@@ -117,7 +127,8 @@ async fn serve(stream: TcpStream, api: Api, state: Arc<Mutex<State>>) {
         (state.close.clone(), state.silence.clone())
     };
     let service = service_fn(move |request| forward(request, api.clone(), state.clone()));
-    let mut connection = std::pin::pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    let mut connection =
+        std::pin::pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         biased;
         () = close.cancelled() => {}
@@ -131,7 +142,10 @@ async fn forward(
     api: Api,
     state: Arc<Mutex<State>>,
 ) -> Result<Response<UnsyncBoxBody<Bytes, Failure>>, Failure> {
-    let passing = Passing { method: request.method().to_string(), uri: request.uri().to_string() };
+    let passing = Passing {
+        method: request.method().to_string(),
+        uri: request.uri().to_string(),
+    };
     let fault = {
         let mut state = state.lock();
         state.seen.push(passing.clone());
@@ -155,7 +169,9 @@ async fn forward(
         }
         Some(Fault::DelayBody(until)) => Ok(response.map(|body| {
             let frames = http_body_util::BodyStream::new(body.map_err(Failure::from));
-            let delayed = futures::stream::once(until.cancelled_owned()).filter_map(async |()| None).chain(frames);
+            let delayed = futures::stream::once(until.cancelled_owned())
+                .filter_map(async |()| None)
+                .chain(frames);
             StreamBody::new(delayed).boxed_unsync()
         })),
         _ => Ok(response.map(|body| body.map_err(Failure::from).boxed_unsync())),
@@ -164,6 +180,11 @@ async fn forward(
 
 fn status(code: u16) -> Result<Response<UnsyncBoxBody<Bytes, Failure>>, Failure> {
     let body = serde_json::json!({"kind": "Status", "status": "Failure", "code": code, "message": "injected fault"});
-    let body = Full::from(body.to_string()).map_err(Failure::from).boxed_unsync();
-    Ok(Response::builder().status(StatusCode::from_u16(code)?).header("content-type", "application/json").body(body)?)
+    let body = Full::from(body.to_string())
+        .map_err(Failure::from)
+        .boxed_unsync();
+    Ok(Response::builder()
+        .status(StatusCode::from_u16(code)?)
+        .header("content-type", "application/json")
+        .body(body)?)
 }

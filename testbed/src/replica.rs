@@ -17,11 +17,17 @@ use std::{
 };
 
 /// Timings for waiting out a Lease.
-pub const SHORT_LEASE: [&str; 3] =
-    ["--leader-election-lease-duration=5s", "--leader-election-renew-deadline=4s", "--leader-election-retry-period=1s"];
+pub const SHORT_LEASE: [&str; 3] = [
+    "--leader-election-lease-duration=5s",
+    "--leader-election-renew-deadline=4s",
+    "--leader-election-retry-period=1s",
+];
 /// Timings under which neither an expiry nor a poll can be why something happened.
-pub const LONG_LEASE: [&str; 3] =
-    ["--leader-election-lease-duration=3h", "--leader-election-renew-deadline=2h", "--leader-election-retry-period=1h"];
+pub const LONG_LEASE: [&str; 3] = [
+    "--leader-election-lease-duration=3h",
+    "--leader-election-renew-deadline=2h",
+    "--leader-election-retry-period=1h",
+];
 /// Likewise for a retry.
 pub const NO_RETRY: [&str; 2] = ["--retry-interval-start=1h", "--retry-interval-max=1h"];
 pub const FAST_RETRY: [&str; 2] = ["--retry-interval-start=20ms", "--retry-interval-max=100ms"];
@@ -41,7 +47,12 @@ pub struct Pod {
 }
 
 impl Pod {
-    pub fn new(plane: &Arc<ControlPlane>, driver: &Driver, program: &Path, account: Account) -> Self {
+    pub fn new(
+        plane: &Arc<ControlPlane>,
+        driver: &Driver,
+        program: &Path,
+        account: Account,
+    ) -> Self {
         let mut pod = Self {
             account,
             folder: process::scratch("pod"),
@@ -54,13 +65,19 @@ impl Pod {
             env: vec![("POD_NAMESPACE".into(), "kube-system".into())],
             own_host_name: false,
         };
-        plane.write_kubeconfig(&pod.kubeconfig(), &plane.url(), &pod.account.token, "default");
+        plane.write_kubeconfig(
+            &pod.kubeconfig(),
+            &plane.url(),
+            &pod.account.token,
+            "default",
+        );
         pod.start_driver();
         pod
     }
 
     pub fn args<S: ToString>(mut self, args: impl IntoIterator<Item = S>) -> Self {
-        self.args.extend(args.into_iter().map(|arg| arg.to_string()));
+        self.args
+            .extend(args.into_iter().map(|arg| arg.to_string()));
         self
     }
 
@@ -86,7 +103,8 @@ impl Pod {
 
     pub async fn relayed(mut self) -> Self {
         let relay = Relay::start(Api::new(&self.plane, &self.account.token)).await;
-        self.plane.write_kubeconfig(&self.kubeconfig(), &relay.url, "", "default");
+        self.plane
+            .write_kubeconfig(&self.kubeconfig(), &relay.url, "", "default");
         self.relay = Some(relay);
         self
     }
@@ -104,7 +122,11 @@ impl Pod {
     }
 
     pub fn start_driver(&mut self) {
-        self.plugin = Some(Plugin::listen(&self.driver, &self.account.id, &self.socket()));
+        self.plugin = Some(Plugin::listen(
+            &self.driver,
+            &self.account.id,
+            &self.socket(),
+        ));
     }
 
     pub fn stop_driver(&mut self) {
@@ -116,16 +138,34 @@ impl Pod {
         let mut command = Command::new(&self.program);
         if self.own_host_name {
             command = Command::new("unshare");
-            command.args(["--map-root-user", "--uts", "sh", "-c", r#"hostname "$0" && exec "$@""#, &self.account.id]);
+            command.args([
+                "--map-root-user",
+                "--uts",
+                "sh",
+                "-c",
+                r#"hostname "$0" && exec "$@""#,
+                &self.account.id,
+            ]);
             command.arg(&self.program);
         }
-        command.args(subcommand).arg("--v=2").arg("--kubeconfig").arg(self.kubeconfig());
-        command.arg("--csi-address").arg(self.socket()).args(&self.args).envs(self.env.clone());
+        command
+            .args(subcommand)
+            .arg("--v=2")
+            .arg("--kubeconfig")
+            .arg(self.kubeconfig());
+        command
+            .arg("--csi-address")
+            .arg(self.socket())
+            .args(&self.args)
+            .envs(self.env.clone());
         command
     }
 
     pub fn start(self) -> Replica {
-        Replica { process: self.spawn(), pod: self }
+        Replica {
+            process: self.spawn(),
+            pod: self,
+        }
     }
 
     /// Starts it, and waits until it leads.
@@ -168,7 +208,12 @@ impl Replica {
     }
 
     pub async fn until_logged(&self, text: &str) {
-        let logged = async || self.log().contains(text).then_some(()).ok_or_else(|| self.process.log_tail(10));
+        let logged = async || {
+            self.log()
+                .contains(text)
+                .then_some(())
+                .ok_or_else(|| self.process.log_tail(10))
+        };
         wait::until(&format!("{} to log {text:?}", self.id()), logged).await;
     }
 
@@ -199,25 +244,41 @@ impl Replica {
     }
 
     pub fn storage_writes(&self) -> Vec<Request> {
-        self.requests().into_iter().filter(Request::is_storage_write).collect()
+        self.requests()
+            .into_iter()
+            .filter(Request::is_storage_write)
+            .collect()
     }
 
     pub async fn address(&self) -> String {
         self.until_logged("Serving metrics").await;
         let log = self.log();
-        let rest = log.split_once("address=\"").or(log.split_once("\"address\":\"")).expect("an address").1;
+        let rest = log
+            .split_once("address=\"")
+            .or(log.split_once("\"address\":\""))
+            .expect("an address")
+            .1;
         rest.split('"').next().expect("an address").into()
     }
 
     pub async fn get(&self, route: &str) -> (u16, String) {
-        plain_http("GET", &format!("http://{}{route}", self.address().await), String::new()).await.expect(route)
+        plain_http(
+            "GET",
+            &format!("http://{}{route}", self.address().await),
+            String::new(),
+        )
+        .await
+        .expect(route)
     }
 
     pub async fn until_route(&self, route: &str, status: u16, text: &str) -> String {
-        wait::until(&format!("{route} to answer {status} with {text:?}"), async || match self.get(route).await {
-            (code, body) if code == status && body.contains(text) => Ok(body),
-            (code, body) => Err(format!("{code} {body}")),
-        })
+        wait::until(
+            &format!("{route} to answer {status} with {text:?}"),
+            async || match self.get(route).await {
+                (code, body) if code == status && body.contains(text) => Ok(body),
+                (code, body) => Err(format!("{code} {body}")),
+            },
+        )
         .await
     }
 }
@@ -232,5 +293,11 @@ impl Drop for Replica {
 
 /// The index of the one that leads, once one does.
 pub async fn leader(replicas: &[Replica]) -> usize {
-    wait::until("a leader", async || replicas.iter().position(Replica::is_leading).ok_or("none".into())).await
+    wait::until("a leader", async || {
+        replicas
+            .iter()
+            .position(Replica::is_leading)
+            .ok_or("none".into())
+    })
+    .await
 }

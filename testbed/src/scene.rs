@@ -9,6 +9,7 @@ use crate::{
     pvc::Pvc,
     replica::Pod,
 };
+use futures::StreamExt;
 use serde_json::{Value, json};
 use std::{
     path::{Path, PathBuf},
@@ -30,18 +31,33 @@ pub struct Scene {
 impl Scene {
     pub async fn new(plane: Arc<ControlPlane>, program: &Path) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        Self::named(plane, program, &format!("scene{}", NEXT.fetch_add(1, Ordering::Relaxed))).await
+        Self::named(
+            plane,
+            program,
+            &format!("scene{}", NEXT.fetch_add(1, Ordering::Relaxed)),
+        )
+        .await
     }
 
     pub async fn named(plane: Arc<ControlPlane>, program: &Path, name: &str) -> Self {
-        let (api, driver) = (plane.admin(), Driver::new(&format!("{name}.csi.example.com")));
-        api.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).await;
+        let (api, driver) = (
+            plane.admin(),
+            Driver::new(&format!("{name}.csi.example.com")),
+        );
+        api.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
+            .await;
         api.create(&json!({
             "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name},
             "provisioner": driver.name(), "allowVolumeExpansion": true,
         }))
         .await;
-        Self { plane, api, name: name.into(), driver, program: program.into() }
+        Self {
+            plane,
+            api,
+            name: name.into(),
+            driver,
+            program: program.into(),
+        }
     }
 
     /// A pod under the RBAC of `deploy/`.
@@ -56,34 +72,66 @@ impl Scene {
     /// A pod under the RBAC of `deploy/`, less these verbs on these resources.
     pub async fn pod_without(&self, denied: &[(&str, &str)]) -> Pod {
         let account = self.plane.stranger();
-        for role in manifests::load("base/rbac.yaml").iter().filter(|object| object["rules"].is_array()) {
+        for role in manifests::load("base/rbac.yaml")
+            .iter()
+            .filter(|object| object["rules"].is_array())
+        {
             let mut rules = items(&role["rules"]).to_vec();
             for rule in &mut rules {
-                let allowed = |verb: &&Value| !denied.contains(&(text(verb), text(&rule["resources"][0])));
-                rule["verbs"] = items(&rule["verbs"]).iter().filter(allowed).cloned().collect();
+                let allowed =
+                    |verb: &&Value| !denied.contains(&(text(verb), text(&rule["resources"][0])));
+                rule["verbs"] = items(&rule["verbs"])
+                    .iter()
+                    .filter(allowed)
+                    .cloned()
+                    .collect();
             }
             rules.retain(|rule| !items(&rule["verbs"]).is_empty());
-            self.grant(&account.user, role["metadata"]["namespace"].as_str(), rules).await;
+            self.grant(&account.user, role["metadata"]["namespace"].as_str(), rules)
+                .await;
         }
         self.pod_as(account)
     }
 
     /// Gives a user these RBAC rules, in one namespace or in all.
     pub async fn grant(&self, user: &str, namespace: Option<&str>, rules: Vec<Value>) {
-        let Some(rule) = rules.first().cloned() else { return };
-        let (group, kind) = ("rbac.authorization.k8s.io", if namespace.is_some() { "Role" } else { "ClusterRole" });
-        let (version, metadata) = (format!("{group}/v1"), json!({"generateName": "granted-", "namespace": namespace}));
-        let role =
-            self.api.create(&json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules})).await;
+        let Some(rule) = rules.first().cloned() else {
+            return;
+        };
+        let (group, kind) = (
+            "rbac.authorization.k8s.io",
+            if namespace.is_some() {
+                "Role"
+            } else {
+                "ClusterRole"
+            },
+        );
+        let (version, metadata) = (
+            format!("{group}/v1"),
+            json!({"generateName": "granted-", "namespace": namespace}),
+        );
+        let role = self
+            .api
+            .create(
+                &json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}),
+            )
+            .await;
         let binding = json!({
             "apiVersion": version, "kind": format!("{kind}Binding"), "metadata": metadata,
             "roleRef": {"apiGroup": group, "kind": kind, "name": role["metadata"]["name"]},
             "subjects": [{"apiGroup": group, "kind": "User", "name": user}],
         });
         self.api.create(&binding).await;
-        let (verb, group, resource) = (&rule["verbs"][0], &rule["apiGroups"][0], &rule["resources"][0]);
+        let (verb, group, resource) = (
+            &rule["verbs"][0],
+            &rule["apiGroups"][0],
+            &rule["resources"][0],
+        );
         self.api
-            .until_allowed(user, json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace}))
+            .until_allowed(
+                user,
+                json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace}),
+            )
             .await;
     }
 
@@ -93,7 +141,13 @@ impl Scene {
     }
 
     /// With a merge patch for each before it is created.
-    pub async fn claim_with(&self, name: &str, size: &str, for_claim: Value, for_volume: Value) -> Pvc {
+    pub async fn claim_with(
+        &self,
+        name: &str,
+        size: &str,
+        for_claim: Value,
+        for_volume: Value,
+    ) -> Pvc {
         let pvc = self.pvc(name);
         let mut claim = json!({
             "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": self.name},
@@ -119,6 +173,16 @@ impl Scene {
         pvc
     }
 
+    /// `count` claims of 1Gi, named `prefix` and a number.
+    pub async fn claims(&self, prefix: &str, count: usize) -> Vec<Pvc> {
+        let create = async |number| self.claim(&format!("{prefix}{number}"), "1Gi").await;
+        futures::stream::iter(0..count)
+            .map(create)
+            .buffered(16)
+            .collect()
+            .await
+    }
+
     pub async fn block_claim(&self, name: &str, size: &str) -> Pvc {
         let block = json!({"spec": {"volumeMode": "Block"}});
         self.claim_with(name, size, block.clone(), block).await
@@ -130,7 +194,9 @@ impl Scene {
 
     /// Resizes a new claim. Whatever a resizer would have done about earlier changes, it has started by then.
     pub async fn barrier(&self) -> Pvc {
-        let pvc = self.claim(&format!("barrier-{:x}", fastrand::u32(..)), "1Gi").await;
+        let pvc = self
+            .claim(&format!("barrier-{:x}", fastrand::u32(..)), "1Gi")
+            .await;
         pvc.grow("2Gi").await;
         pvc.until_event("FileSystemResizeRequired").await;
         pvc
@@ -143,7 +209,11 @@ impl Scene {
 
     /// Creates a class whose one parameter is `tier: label`, and returns its name.
     pub async fn class(&self, label: &str) -> String {
-        let version = if self.plane.binaries.minor >= 34 { "v1" } else { "v1beta1" };
+        let version = if self.plane.binaries.minor >= 34 {
+            "v1"
+        } else {
+            "v1beta1"
+        };
         let class = json!({
             "apiVersion": format!("storage.k8s.io/{version}"), "kind": "VolumeAttributesClass",
             "metadata": {"name": self.class_name(label)}, "driverName": self.driver.name(), "parameters": {"tier": label},
@@ -156,7 +226,8 @@ impl Scene {
     pub async fn secret(&self, name: &str, password: &str) -> Value {
         let reference = json!({"name": name, "namespace": self.name});
         let rule = json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]});
-        self.grant(SERVICE_ACCOUNT, Some(&self.name), vec![rule]).await;
+        self.grant(SERVICE_ACCOUNT, Some(&self.name), vec![rule])
+            .await;
         self.api.create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": reference, "stringData": {"password": password}})).await;
         reference
     }
@@ -165,7 +236,9 @@ impl Scene {
     pub async fn app(&self, name: &str, node: Option<&str>, volume: Value) -> String {
         let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "app"}], "volumes": [volume]});
         let metadata = json!({"name": name, "namespace": self.name});
-        self.api.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await;
+        self.api
+            .create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+            .await;
         format!("/api/v1/namespaces/{}/pods/{name}", self.name)
     }
 
@@ -174,6 +247,9 @@ impl Scene {
     }
 
     pub fn lease_path(&self) -> String {
-        format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{}", self.lease_name())
+        format!(
+            "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{}",
+            self.lease_name()
+        )
     }
 }

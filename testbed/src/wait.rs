@@ -11,12 +11,23 @@ pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T, Stri
     loop {
         match probe().await {
             Ok(value) => return value,
-            Err(seen) => assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}; last saw: {seen}"),
+            Err(seen) => assert!(
+                started.elapsed() < PATIENCE,
+                "gave up waiting for {what}; last saw: {seen}"
+            ),
         }
-        tokio::time::sleep((started.elapsed() / 20).clamp(Duration::from_millis(5), Duration::from_millis(100))).await;
+        tokio::time::sleep(
+            (started.elapsed() / 20).clamp(Duration::from_millis(5), Duration::from_millis(100)),
+        )
+        .await;
     }
 }
 
 pub async fn until_true(what: &str, mut holds: impl FnMut() -> bool) {
-    until(what, async || holds().then_some(()).ok_or_else(|| "that it was not so".into())).await;
+    until(what, async || {
+        holds()
+            .then_some(())
+            .ok_or_else(|| "that it was not so".into())
+    })
+    .await;
 }

@@ -13,9 +13,15 @@ use testbed::{
 
 async fn fails(args: &[&str]) -> (Option<i32>, String) {
     let mut command = Command::new(program());
-    command.args(args).env_remove("KUBERNETES_SERVICE_HOST").env_remove("NODE_NAME");
+    command
+        .args(args)
+        .env_remove("KUBERNETES_SERVICE_HOST")
+        .env_remove("NODE_NAME");
     let output = process::output(command).await;
-    (output.status.code(), String::from_utf8_lossy(&output.stderr).into_owned())
+    (
+        output.status.code(),
+        String::from_utf8_lossy(&output.stderr).into_owned(),
+    )
 }
 
 #[tokio::test]
@@ -26,10 +32,23 @@ async fn the_arguments_of_twenty_real_deployments_each_complete_a_resize() {
         let scene = scene().await;
         let pod = scene.pod();
         let overrides = [format!("--csi-address=unix://{}", pod.socket().display())];
-        let on_loopback =
-            |arg| if text(arg).contains("http-endpoint") { "--http-endpoint=localhost:0" } else { text(arg) };
-        let _replica = pod.args(items(&deployment["args"]).iter().map(on_loopback)).args(overrides).start();
-        assert_eq!(scene.barrier().await.warnings().await, [""; 0], "{}", deployment["driver"]);
+        let on_loopback = |arg| {
+            if text(arg).contains("http-endpoint") {
+                "--http-endpoint=localhost:0"
+            } else {
+                text(arg)
+            }
+        };
+        let _replica = pod
+            .args(items(&deployment["args"]).iter().map(on_loopback))
+            .args(overrides)
+            .start();
+        assert_eq!(
+            scene.barrier().await.warnings().await,
+            [""; 0],
+            "{}",
+            deployment["driver"]
+        );
     }
 }
 
@@ -46,24 +65,43 @@ async fn a_bad_value_exits_2_and_names_the_flag() {
         (&["--logging-format=xml"], "--logging-format"),
         (&["--v"], "--v"),
         (&["--no-such-flag"], "--no-such-flag"),
-        (&["--http-endpoint=:1", "--metrics-address=:2"], "--metrics-address"),
-        (&["--leader-election", "--leader-election-lease-duration=10s"], "--leader-election-lease-duration"),
-        (&["--leader-election", "--leader-election-renew-deadline=6s"], "--leader-election-renew-deadline"),
+        (
+            &["--http-endpoint=:1", "--metrics-address=:2"],
+            "--metrics-address",
+        ),
+        (
+            &["--leader-election", "--leader-election-lease-duration=10s"],
+            "--leader-election-lease-duration",
+        ),
+        (
+            &["--leader-election", "--leader-election-renew-deadline=6s"],
+            "--leader-election-renew-deadline",
+        ),
         (&["--node-deployment"], "NODE_NAME"),
         (&["--v=2", "doctor"], "doctor must come before the flags"),
         (&["stauts"], "status"),
     ];
     for (args, named) in cases {
         let (status, error) = fails(args).await;
-        assert!(status == Some(2) && error.contains(named), "{args:?}: {status:?} {error}");
+        assert!(
+            status == Some(2) && error.contains(named),
+            "{args:?}: {status:?} {error}"
+        );
     }
 }
 
 #[tokio::test]
 async fn an_unknown_gate_and_words_after_the_flags_warn() {
     let scene = scene().await;
-    let replica = scene.pod().args(["--feature-gates=Future=true", "--leader-election", "true"]).lead().await;
-    assert!(replica.log().contains("unknown feature gate Future") && replica.log().contains(r#"Ignoring [\"true\"]"#));
+    let replica = scene
+        .pod()
+        .args(["--feature-gates=Future=true", "--leader-election", "true"])
+        .lead()
+        .await;
+    assert!(
+        replica.log().contains("unknown feature gate Future")
+            && replica.log().contains(r#"Ignoring [\"true\"]"#)
+    );
 }
 
 fn yaml(scene: &Scene, pod: &Pod, user: &str) -> String {
@@ -76,20 +114,42 @@ fn yaml(scene: &Scene, pod: &Pod, user: &str) -> String {
 #[tokio::test]
 async fn a_kubeconfig_works_however_it_was_saved() {
     type Save = fn(String) -> Vec<u8>;
-    let (plain, windows): (Save, Save) =
-        (String::into_bytes, |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into());
-    let utf16: Save = |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let (plain, windows): (Save, Save) = (String::into_bytes, |text| {
+        format!("\u{feff}{}", text.replace('\n', "\r\n")).into()
+    });
+    let utf16: Save = |text| {
+        format!("\u{feff}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect()
+    };
     let exec = "exec: {apiVersion: client.authentication.k8s.io/v1, command: ./login, interactiveMode: Never}";
-    for (user, save) in [("", windows), ("", utf16), ("tokenFile: token", plain), (exec, plain)] {
+    for (user, save) in [
+        ("", windows),
+        ("", utf16),
+        ("tokenFile: token", plain),
+        (exec, plain),
+    ] {
         let scene = scene().await;
         // A proxy for other hosts is common in a pod's environment.
-        let pod = scene.pod().env("HTTPS_PROXY", "http://127.0.0.1:1").env("NO_PROXY", "127.0.0.1");
+        let pod = scene
+            .pod()
+            .env("HTTPS_PROXY", "http://127.0.0.1:1")
+            .env("NO_PROXY", "127.0.0.1");
         let token = &pod.account.token;
         fs::write(pod.folder.join("token"), format!("{token}\r\n")).unwrap();
         let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": token}});
-        fs::write(pod.folder.join("login"), format!("#!/bin/sh\necho '{credential}'\n")).unwrap();
+        fs::write(
+            pod.folder.join("login"),
+            format!("#!/bin/sh\necho '{credential}'\n"),
+        )
+        .unwrap();
         fs::set_permissions(pod.folder.join("login"), fs::Permissions::from_mode(0o755)).unwrap();
-        let user = if user.is_empty() { format!("token: {token}") } else { user.into() };
+        let user = if user.is_empty() {
+            format!("token: {token}")
+        } else {
+            user.into()
+        };
         fs::write(pod.kubeconfig(), save(yaml(&scene, &pod, &user))).unwrap();
         let _replica = pod.lead().await;
         scene.barrier().await;
@@ -99,8 +159,15 @@ async fn a_kubeconfig_works_however_it_was_saved() {
 #[tokio::test]
 async fn master_overrides_the_kubeconfigs_server_and_may_be_a_host_name() {
     let scene = scene().await;
-    let pod = scene.pod().args([format!("--master=https://localhost:{}", scene.plane.port)]);
-    scene.plane.write_kubeconfig(&pod.kubeconfig(), "https://127.0.0.1:1", &pod.account.token, "default");
+    let pod = scene
+        .pod()
+        .args([format!("--master=https://localhost:{}", scene.plane.port)]);
+    scene.plane.write_kubeconfig(
+        &pod.kubeconfig(),
+        "https://127.0.0.1:1",
+        &pod.account.token,
+        "default",
+    );
     let _replica = pod.lead().await;
     scene.barrier().await;
 }
@@ -119,7 +186,10 @@ async fn a_rotated_service_account_token_is_picked_up() {
     // Once because the old one is refused, and once while the old one still works.
     for account in [first, second] {
         fs::write(&file, &account.token).unwrap();
-        wait::until_true("the new token in use", || !scene.plane.audit_log().by(&account.id).is_empty()).await;
+        wait::until_true("the new token in use", || {
+            !scene.plane.audit_log().by(&account.id).is_empty()
+        })
+        .await;
         scene.barrier().await;
     }
 }
@@ -127,8 +197,10 @@ async fn a_rotated_service_account_token_is_picked_up() {
 #[tokio::test]
 async fn bad_configuration_exits_1_with_its_cause_and_no_credential() {
     let folder = process::scratch("config");
-    let valid = include_str!("../data/kubeconfig.yaml")
-        .replace("certificate-authority: ca.crt", "insecure-skip-tls-verify: true");
+    let valid = include_str!("../data/kubeconfig.yaml").replace(
+        "certificate-authority: ca.crt",
+        "insecure-skip-tls-verify: true",
+    );
     let plugin = |script: &str| {
         valid.replace(
             "token: TOKEN",
@@ -136,10 +208,22 @@ async fn bad_configuration_exits_1_with_its_cause_and_no_credential() {
         )
     };
     let cases = [
-        (valid.replace("token: TOKEN", "token: [hunter2"), "not a valid kubeconfig at line"),
-        (valid.replace("current-context: main", "current-context: other"), "other"),
-        (valid.replace("token: TOKEN", "tokenFile: missing"), "token file"),
-        (plugin("echo hunter2; echo expired >&2; exit 1"), "the credential plugin sh failed (exit status: 1)"),
+        (
+            valid.replace("token: TOKEN", "token: [hunter2"),
+            "not a valid kubeconfig at line",
+        ),
+        (
+            valid.replace("current-context: main", "current-context: other"),
+            "other",
+        ),
+        (
+            valid.replace("token: TOKEN", "tokenFile: missing"),
+            "token file",
+        ),
+        (
+            plugin("echo hunter2; echo expired >&2; exit 1"),
+            "the credential plugin sh failed (exit status: 1)",
+        ),
         (plugin("echo [hunter2"), "did not print an ExecCredential"),
     ];
     for (config, cause) in cases {
@@ -157,23 +241,36 @@ async fn bad_configuration_exits_1_with_its_cause_and_no_credential() {
 async fn without_the_flag_no_kubeconfig_is_used() {
     let scene = scene().await;
     let mut command = Command::new(program());
-    command.env("KUBECONFIG", scene.plane.admin_kubeconfig()).env_remove("KUBERNETES_SERVICE_HOST");
+    command
+        .env("KUBECONFIG", scene.plane.admin_kubeconfig())
+        .env_remove("KUBERNETES_SERVICE_HOST");
     let output = process::output(command).await;
     assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("pass --kubeconfig to run outside a cluster"));
+    assert!(
+        String::from_utf8_lossy(&output.stderr)
+            .contains("pass --kubeconfig to run outside a cluster")
+    );
 }
 
 #[tokio::test]
-async fn a_serving_certificate_that_is_its_own_authority_is_trusted_only_if_it_is_the_one_configured() {
+async fn a_serving_certificate_that_is_its_own_authority_is_trusted_only_if_it_is_the_one_configured()
+ {
     let scene = scene().await;
-    for (trusted, status, answer) in [("impostor", 503, "invalid peer certificate"), ("self-signed", 200, "ok")] {
+    for (trusted, status, answer) in [
+        ("impostor", 503, "invalid peer certificate"),
+        ("self-signed", 200, "ok"),
+    ] {
         let pod = scene.pod().serving();
         let authority = format!(
             "tls-server-name: self-signed.test\n      certificate-authority: {}/{trusted}.crt",
             scene.plane.folder.display()
         );
         let config = yaml(&scene, &pod, &format!("token: {}", pod.account.token));
-        fs::write(pod.kubeconfig(), config.replace("certificate-authority: ca.crt", &authority)).unwrap();
+        fs::write(
+            pod.kubeconfig(),
+            config.replace("certificate-authority: ca.crt", &authority),
+        )
+        .unwrap();
         pod.start().until_route("/readyz", status, answer).await;
     }
 }

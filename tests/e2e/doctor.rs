@@ -5,7 +5,10 @@ use testbed::{process, replica::Pod};
 
 async fn doctor(pod: &Pod) -> (Option<i32>, String) {
     let output = process::output(pod.command(Some("doctor"))).await;
-    (output.status.code(), String::from_utf8(output.stdout).unwrap())
+    (
+        output.status.code(),
+        String::from_utf8(output.stdout).unwrap(),
+    )
 }
 
 #[tokio::test]
@@ -19,31 +22,53 @@ async fn a_healthy_setup_passes_every_check_and_nothing_is_changed() {
     checks.dedup();
     assert_eq!(
         checks,
-        ["timings", "socket", "driver", "capabilities", "API server", "permission", "class API", "Lease"]
+        [
+            "timings",
+            "socket",
+            "driver",
+            "capabilities",
+            "API server",
+            "permission",
+            "class API",
+            "Lease"
+        ]
     );
     assert!(
-        report
-            .lines()
-            .all(|line| line.starts_with("ok  ") || (line.contains("class API") && scene.plane.binaries.minor < 31)),
+        report.lines().all(|line| line.starts_with("ok  ")
+            || (line.contains("class API") && scene.plane.binaries.minor < 31)),
         "{report}"
     );
-    assert!(report.contains(&scene.driver.name()) && report.contains(&format!("{} is held by ", scene.lease_name())));
+    assert!(
+        report.contains(&scene.driver.name())
+            && report.contains(&format!("{} is held by ", scene.lease_name()))
+    );
     let requests = scene.plane.audit_log().by(&pod.account.id);
-    assert!(requests.iter().all(|it| it.verb == "get" || it.resource.starts_with("selfsubject")));
+    assert!(
+        requests
+            .iter()
+            .all(|it| it.verb == "get" || it.resource.starts_with("selfsubject"))
+    );
 }
 
 #[tokio::test]
 async fn the_printed_rules_turn_the_failing_checks_good() {
     let scene = scene().await;
-    let denied =
-        [("update", "leases"), ("watch", "leases"), ("patch", "persistentvolumeclaims/status"), ("list", "pods")];
+    let denied = [
+        ("update", "leases"),
+        ("watch", "leases"),
+        ("patch", "persistentvolumeclaims/status"),
+        ("list", "pods"),
+    ];
     let pod = scene.pod_without(&denied).await.electing();
     let (status, report) = doctor(&pod).await;
     assert_eq!(status, Some(1));
     assert!(
         report.contains("FAIL  permission   update on leases.coordination.k8s.io in namespace kube-system is missing")
     );
-    assert!(report.contains("warn  permission   list on pods cluster-wide is missing, so "), "{report}");
+    assert!(
+        report.contains("warn  permission   list on pods cluster-wide is missing, so "),
+        "{report}"
+    );
 
     let rules = pod.folder.join("rules.yaml");
     std::fs::write(&rules, &report[report.find("---").unwrap()..]).unwrap();
@@ -64,7 +89,9 @@ async fn only_the_permissions_that_these_flags_need_are_checked() {
     let (status, report) = doctor(&scene.pod().args(["--handle-volume-inuse-error=false"])).await;
     assert_eq!(status, Some(0));
     assert!(
-        ["leases", "pods", "volumeattributesclasses"].iter().all(|resource| !report.contains(resource)),
+        ["leases", "pods", "volumeattributesclasses"]
+            .iter()
+            .all(|resource| !report.contains(resource)),
         "{report}"
     );
 }
@@ -75,7 +102,10 @@ async fn each_other_fault_fails_its_own_line_and_the_rest_still_run() {
     let expect = async |pod: Pod, line: &str, still: &str| {
         let (status, report) = doctor(&pod).await;
         assert!(
-            status == Some(1) && report.matches("FAIL").count() == 1 && report.contains(line) && report.contains(still),
+            status == Some(1)
+                && report.matches("FAIL").count() == 1
+                && report.contains(line)
+                && report.contains(still),
             "{report}"
         );
     };
@@ -83,13 +113,29 @@ async fn each_other_fault_fails_its_own_line_and_the_rest_still_run() {
     socketless.stop_driver();
     std::fs::remove_file(socketless.socket()).unwrap();
     expect(socketless, "FAIL  socket", "ok    permission").await;
-    expect(scene.pod().args(["--master=https://127.0.0.1:1"]), "FAIL  API server", "ok    driver").await;
-    expect(scene.pod().electing().args(["--leader-election-renew-deadline=20s"]), "FAIL  timings", "does not exist")
-        .await;
+    expect(
+        scene.pod().args(["--master=https://127.0.0.1:1"]),
+        "FAIL  API server",
+        "ok    driver",
+    )
+    .await;
+    expect(
+        scene
+            .pod()
+            .electing()
+            .args(["--leader-election-renew-deadline=20s"]),
+        "FAIL  timings",
+        "does not exist",
+    )
+    .await;
     scene.driver.profile().ready = false;
     expect(scene.pod(), "FAIL  driver", "ok    socket").await;
     let profile = scene.driver.profile().clone();
-    *scene.driver.profile() =
-        testbed::driver::Profile { ready: true, controller_service: false, node_expand: false, ..profile };
+    *scene.driver.profile() = testbed::driver::Profile {
+        ready: true,
+        controller_service: false,
+        node_expand: false,
+        ..profile
+    };
     expect(scene.pod(), "FAIL  capabilities", "ok    API server").await;
 }

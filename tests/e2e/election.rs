@@ -14,28 +14,47 @@ use testbed::{
 };
 
 fn leases_written(replica: &Replica) -> Vec<testbed::audit::Request> {
-    replica.requests().into_iter().filter(|it| it.is_write() && it.resource == "leases" && it.code < 300).collect()
+    replica
+        .requests()
+        .into_iter()
+        .filter(|it| it.is_write() && it.resource == "leases" && it.code < 300)
+        .collect()
 }
 
 async fn create_lease(scene: &Scene, metadata: Value, spec: Value) {
-    let mut lease =
-        json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
-    (lease["metadata"]["name"], lease["metadata"]["namespace"]) = (scene.lease_name().into(), "kube-system".into());
+    let mut lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
+    (lease["metadata"]["name"], lease["metadata"]["namespace"]) =
+        (scene.lease_name().into(), "kube-system".into());
     scene.api.create(&lease).await;
 }
 
 /// Three replicas, of which the first leads.
 async fn three(scene: &Scene, timings: [&str; 3]) -> Vec<Replica> {
     let pod = || scene.pod().electing().args(timings);
-    vec![pod().lead().await, pod().stand_by().await, pod().stand_by().await]
+    vec![
+        pod().lead().await,
+        pod().stand_by().await,
+        pod().stand_by().await,
+    ]
 }
 
 async fn assert_only_the_leader_works(scene: &Scene, replicas: &[Replica]) {
     let leading = leader(replicas).await;
     let pvc = scene.barrier().await;
-    let callers: Vec<_> = scene.driver.calls(&pvc.handle).into_iter().map(|call| call.replica).collect();
+    let callers: Vec<_> = scene
+        .driver
+        .calls(&pvc.handle)
+        .into_iter()
+        .map(|call| call.replica)
+        .collect();
     assert_eq!(callers, [replicas[leading].id()]);
-    assert_eq!(replicas.iter().filter(|replica| replica.is_leading()).count(), 1);
+    assert_eq!(
+        replicas
+            .iter()
+            .filter(|replica| replica.is_leading())
+            .count(),
+        1
+    );
     assert_eq!(pvc.warnings().await, [""; 0]);
 }
 
@@ -48,11 +67,21 @@ async fn sigterm_hands_over_without_waiting_for_an_expiry_a_poll_or_a_list() {
     assert_eq!(old.terminate().await.code(), Some(0));
     assert_only_the_leader_works(&scene, &replicas).await;
 
-    assert_eq!(leases_written(&old).last().unwrap().reply["spec"]["holderIdentity"], "");
-    assert_eq!(scene.api.get(&scene.lease_path()).await["spec"]["leaseTransitions"], 1);
+    assert_eq!(
+        leases_written(&old).last().unwrap().reply["spec"]["holderIdentity"],
+        ""
+    );
+    assert_eq!(
+        scene.api.get(&scene.lease_path()).await["spec"]["leaseTransitions"],
+        1
+    );
     for standby in &replicas {
         assert_eq!(
-            standby.requests().iter().filter(|it| it.verb == "list" && it.resource == "persistentvolumes").count(),
+            standby
+                .requests()
+                .iter()
+                .filter(|it| it.verb == "list" && it.resource == "persistentvolumes")
+                .count(),
             1
         );
     }
@@ -71,15 +100,28 @@ async fn sigkill_hands_over_only_after_the_lease_has_run_out() {
 
     pvc.until_node_step().await;
     assert_only_the_leader_works(&scene, &replicas).await;
-    let taken = replicas.iter().flat_map(leases_written).map(|write| write.received).min().unwrap();
-    assert!(taken.duration_since(leases_written(&old).last().unwrap().received).as_secs() >= 5);
+    let taken = replicas
+        .iter()
+        .flat_map(leases_written)
+        .map(|write| write.received)
+        .min()
+        .unwrap();
+    assert!(
+        taken
+            .duration_since(leases_written(&old).last().unwrap().received)
+            .as_secs()
+            >= 5
+    );
 }
 
 #[tokio::test]
 async fn sigterm_lets_a_call_finish_starts_no_other_and_only_then_releases() {
     let scene = scene().await;
     let mut replica = scene.pod().electing().args(LONG_LEASE).lead().await;
-    let (running, late) = (scene.claim("running", "1Gi").await, scene.claim("late", "1Gi").await);
+    let (running, late) = (
+        scene.claim("running", "1Gi").await,
+        scene.claim("late", "1Gi").await,
+    );
     let gate = scene.driver.hold(&running.handle, Reply::Normal);
     running.request("2Gi").await;
     scene.driver.until_calls(&running.handle, 1).await;
@@ -93,7 +135,12 @@ async fn sigterm_lets_a_call_finish_starts_no_other_and_only_then_releases() {
     assert!(scene.driver.calls(&late.handle).is_empty());
     let released = leases_written(&replica).pop().unwrap();
     assert_eq!(released.reply["spec"]["holderIdentity"], "");
-    assert!(replica.storage_writes().iter().all(|write| write.received < released.received));
+    assert!(
+        replica
+            .storage_writes()
+            .iter()
+            .all(|write| write.received < released.received)
+    );
 }
 
 #[tokio::test]
@@ -105,23 +152,43 @@ async fn sigterm_does_not_wait_for_a_call_that_hangs() {
     pvc.request("2Gi").await;
     scene.driver.until_calls(&pvc.handle, 1).await;
     assert_eq!(replica.terminate().await.code(), Some(0));
-    assert_eq!(scene.api.get(&scene.lease_path()).await["spec"]["holderIdentity"], "");
+    assert_eq!(
+        scene.api.get(&scene.lease_path()).await["spec"]["holderIdentity"],
+        ""
+    );
 }
 
 #[tokio::test]
 async fn with_the_release_gate_off_the_lease_is_left_to_expire() {
     let scene = scene().await;
-    let mut replica = scene.pod().electing().args(["--feature-gates=ReleaseLeaderElectionOnExit=false"]).lead().await;
+    let mut replica = scene
+        .pod()
+        .electing()
+        .args(["--feature-gates=ReleaseLeaderElectionOnExit=false"])
+        .lead()
+        .await;
     assert_eq!(replica.terminate().await.code(), Some(0));
-    assert_ne!(scene.api.get(&scene.lease_path()).await["spec"]["holderIdentity"], "");
+    assert_ne!(
+        scene.api.get(&scene.lease_path()).await["spec"]["holderIdentity"],
+        ""
+    );
 }
 
 #[tokio::test]
 async fn a_leader_frozen_past_its_lease_wakes_with_work_queued_and_does_none_of_it() {
     let scene = scene().await;
-    let pod = || scene.pod().electing().args(SHORT_LEASE).args(["--timeout=1h", "--workers=1"]);
+    let pod = || {
+        scene
+            .pod()
+            .electing()
+            .args(SHORT_LEASE)
+            .args(["--timeout=1h", "--workers=1"])
+    };
     let (frozen, successor) = (pod().lead().await, pod().stand_by().await);
-    let claims = futures::future::join_all(["calling", "queued", "unseen"].map(|name| scene.claim(name, "1Gi"))).await;
+    let claims = futures::future::join_all(
+        ["calling", "queued", "unseen"].map(|name| scene.claim(name, "1Gi")),
+    )
+    .await;
     let gate = scene.driver.hold(&claims[0].handle, Reply::Normal);
     claims[0].request("2Gi").await;
     claims[0].until_event("Resizing").await;
@@ -132,7 +199,10 @@ async fn a_leader_frozen_past_its_lease_wakes_with_work_queued_and_does_none_of_
     drop(gate);
     claims[2].request("2Gi").await;
     // The successor is kept busy, so that all three are still undone when the old leader wakes.
-    let gates: Vec<_> = claims.iter().map(|pvc| scene.driver.hold(&pvc.handle, Reply::Normal)).collect();
+    let gates: Vec<_> = claims
+        .iter()
+        .map(|pvc| scene.driver.hold(&pvc.handle, Reply::Normal))
+        .collect();
     successor.until_leading().await;
     let woken = Timestamp::now();
     frozen.process.signal(Signal::CONT);
@@ -141,8 +211,19 @@ async fn a_leader_frozen_past_its_lease_wakes_with_work_queued_and_does_none_of_
     for pvc in &claims {
         pvc.until_event("FileSystemResizeRequired").await;
     }
-    assert!(!scene.driver.all_calls().iter().any(|call| call.replica == frozen.id() && call.at > woken));
-    assert!(!frozen.requests().iter().any(|request| request.is_work() && request.received > woken));
+    assert!(
+        !scene
+            .driver
+            .all_calls()
+            .iter()
+            .any(|call| call.replica == frozen.id() && call.at > woken)
+    );
+    assert!(
+        !frozen
+            .requests()
+            .iter()
+            .any(|request| request.is_work() && request.received > woken)
+    );
 }
 
 #[tokio::test]
@@ -151,12 +232,21 @@ async fn of_replicas_that_share_a_host_name_one_leads() {
     let replicas = [(); 3].map(|()| scene.pod().electing().args(SHORT_LEASE).start());
     let leading = leader(&replicas).await;
     // Longer than the Lease lasts, so any other replica has had its chance.
-    wait::until_true("seven renewals", || leases_written(&replicas[leading]).len() > 7).await;
+    wait::until_true("seven renewals", || {
+        leases_written(&replicas[leading]).len() > 7
+    })
+    .await;
     assert_only_the_leader_works(&scene, &replicas).await;
-    assert_eq!(replicas.iter().filter(|replica| !leases_written(replica).is_empty()).count(), 1);
+    assert_eq!(
+        replicas
+            .iter()
+            .filter(|replica| !leases_written(replica).is_empty())
+            .count(),
+        1
+    );
     assert_eq!(
         scene.api.get(&scene.lease_path()).await["spec"]["holderIdentity"],
-        csi_resizer::election::LeaseName::identity()
+        csi_resizer::election::Host::current().identity
     );
 }
 
@@ -164,19 +254,46 @@ async fn of_replicas_that_share_a_host_name_one_leads() {
 async fn the_record_is_upstreams_and_what_others_put_on_the_lease_stays() {
     let scene = scene().await;
     let theirs = json!({"labels": {"theirs": "1"}, "annotations": {"note": "kept"}});
-    create_lease(&scene, theirs, json!({"holderIdentity": "", "leaseTransitions": 4})).await;
-    let flags = ["--leader-election-labels=a:b,c:d", "--leader-election-lease-duration=15200ms"];
+    create_lease(
+        &scene,
+        theirs,
+        json!({"holderIdentity": "", "leaseTransitions": 4}),
+    )
+    .await;
+    let flags = [
+        "--leader-election-labels=a:b,c:d",
+        "--leader-election-lease-duration=15200ms",
+    ];
     let _replica = scene.pod().electing().args(flags).lead().await;
 
     let lease = scene.api.get(&scene.lease_path()).await;
-    assert_eq!(lease["metadata"]["labels"], json!({"theirs": "1", "a": "b", "c": "d"}));
+    assert_eq!(
+        lease["metadata"]["labels"],
+        json!({"theirs": "1", "a": "b", "c": "d"})
+    );
     assert_eq!(lease["metadata"]["annotations"], json!({"note": "kept"}));
-    assert_eq!((&lease["spec"]["leaseDurationSeconds"], &lease["spec"]["leaseTransitions"]), (&json!(16), &json!(5)));
-    let path =
-        format!("/api/v1/namespaces/kube-system/events?fieldSelector=involvedObject.name={}", scene.lease_name());
-    let events = scene.api.until(&path, "to have one", |events| events["items"][0].is_object()).await;
+    assert_eq!(
+        (
+            &lease["spec"]["leaseDurationSeconds"],
+            &lease["spec"]["leaseTransitions"]
+        ),
+        (&json!(16), &json!(5))
+    );
+    let path = format!(
+        "/api/v1/namespaces/kube-system/events?fieldSelector=involvedObject.name={}",
+        scene.lease_name()
+    );
+    let events = scene
+        .api
+        .until(&path, "to have one", |events| {
+            events["items"][0].is_object()
+        })
+        .await;
     assert_eq!(events["items"][0]["reason"], "LeaderElection");
-    assert_eq!(events["items"][0]["message"], format!("{} became leader", text(&lease["spec"]["holderIdentity"])));
+    assert_eq!(
+        events["items"][0]["message"],
+        format!("{} became leader", text(&lease["spec"]["holderIdentity"]))
+    );
 }
 
 #[tokio::test]
@@ -192,7 +309,13 @@ async fn a_lease_expires_by_its_own_duration_on_our_clock_whatever_its_timestamp
         .await;
         let replica = scene.pod().electing().args(LONG_LEASE).lead().await;
         scene.barrier().await;
-        assert!(leases_written(&replica)[0].received.duration_since(created).as_secs() >= 2);
+        assert!(
+            leases_written(&replica)[0]
+                .received
+                .duration_since(created)
+                .as_secs()
+                >= 2
+        );
     }
 }
 
@@ -201,16 +324,30 @@ async fn a_deleted_lease_is_put_back_by_its_holder_and_taken_by_no_other() {
     let scene = scene().await;
     let replicas = three(&scene, LONG_LEASE).await;
     scene.api.delete(&scene.lease_path()).await;
-    scene.api.until(&scene.lease_path(), "to be back", |_| true).await;
+    scene
+        .api
+        .until(&scene.lease_path(), "to be back", |_| true)
+        .await;
     assert_only_the_leader_works(&scene, &replicas).await;
-    assert!(replicas[0].is_leading() && replicas[1..].iter().all(|standby| leases_written(standby).is_empty()));
+    assert!(
+        replicas[0].is_leading()
+            && replicas[1..]
+                .iter()
+                .all(|standby| leases_written(standby).is_empty())
+    );
 }
 
 #[tokio::test]
 async fn a_leader_whose_lease_is_taken_stops_at_once() {
     let scene = scene().await;
     let replica = scene.pod().electing().args(LONG_LEASE).lead().await;
-    scene.api.patch(&scene.lease_path(), json!({"spec": {"holderIdentity": "usurper"}})).await;
+    scene
+        .api
+        .patch(
+            &scene.lease_path(),
+            json!({"spec": {"holderIdentity": "usurper"}}),
+        )
+        .await;
     replica.until_logged("Stopped leading").await;
 }
 
@@ -218,7 +355,9 @@ async fn a_leader_whose_lease_is_taken_stops_at_once() {
 async fn a_lease_write_whose_reply_is_lost_still_counts_as_ours() {
     let scene = scene().await;
     let pod = scene.pod().electing().args(LONG_LEASE).relayed().await;
-    pod.relay().set_rule(|it| (it.method != "GET" && it.uri.contains("/leases")).then_some(Fault::LoseReply(500)));
+    pod.relay().set_rule(|it| {
+        (it.method != "GET" && it.uri.contains("/leases")).then_some(Fault::LoseReply(500))
+    });
     let replica = pod.lead().await;
     scene.barrier().await;
     assert_eq!(leases_written(&replica).len(), 1);
@@ -240,18 +379,33 @@ async fn when_the_leaders_driver_dies_the_standby_takes_over_without_an_expiry()
     first.pod.start_driver();
     second.pod.stop_driver();
     first.until_leading().await;
-    assert_eq!(scene.driver.calls(&scene.barrier().await.handle)[0].replica, first.id());
+    assert_eq!(
+        scene.driver.calls(&scene.barrier().await.handle)[0].replica,
+        first.id()
+    );
 }
 
 #[tokio::test]
 async fn a_backlog_at_the_rate_limit_does_not_hold_up_renewals() {
     let scene = scene().await;
-    let replica =
-        scene.pod().electing().args(SHORT_LEASE).args(["--kube-api-qps=0.001", "--kube-api-burst=18"]).lead().await;
+    let replica = scene
+        .pod()
+        .electing()
+        .args(SHORT_LEASE)
+        .args(["--kube-api-qps=0.001", "--kube-api-burst=18"])
+        .lead()
+        .await;
     for claim in 0..10 {
-        scene.claim(&format!("c{claim}"), "1Gi").await.request("2Gi").await;
+        scene
+            .claim(&format!("c{claim}"), "1Gi")
+            .await
+            .request("2Gi")
+            .await;
     }
     let before = leases_written(&replica).len();
-    wait::until_true("three renewals", || leases_written(&replica).len() >= before + 3).await;
+    wait::until_true("three renewals", || {
+        leases_written(&replica).len() >= before + 3
+    })
+    .await;
     assert!(replica.is_leading() && replica.storage_writes().len() < 30);
 }

@@ -7,6 +7,7 @@ mod drivers;
 mod election;
 mod equipment;
 mod expansion;
+mod fairness;
 mod manifests;
 mod modify;
 mod node_deployment;

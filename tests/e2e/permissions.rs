@@ -9,32 +9,84 @@ use testbed::{
 };
 
 fn warnings(replica: &Replica, about: &str) -> usize {
-    replica.log().lines().filter(|line| line.starts_with('W') && line.contains(about)).count()
+    replica
+        .log()
+        .lines()
+        .filter(|line| line.starts_with('W') && line.contains(about))
+        .count()
 }
 
 #[tokio::test]
 async fn each_missing_required_permission_is_named_until_it_is_granted() {
     let (lease, cluster) = (Some("kube-system"), None);
     let cases = [
-        ("get", "leases", lease, "get on leases.coordination.k8s.io in namespace kube-system"),
-        ("create", "leases", lease, "create on leases.coordination.k8s.io in namespace kube-system"),
-        ("update", "leases", lease, "update on leases.coordination.k8s.io in namespace kube-system"),
-        ("list", "persistentvolumes", cluster, "list on persistentvolumes cluster-wide"),
-        ("patch", "persistentvolumes", cluster, "patch on persistentvolumes cluster-wide"),
-        ("watch", "persistentvolumeclaims", cluster, "watch on persistentvolumeclaims cluster-wide"),
-        ("patch", "persistentvolumeclaims/status", cluster, "patch on persistentvolumeclaims/status cluster-wide"),
+        (
+            "get",
+            "leases",
+            lease,
+            "get on leases.coordination.k8s.io in namespace kube-system",
+        ),
+        (
+            "create",
+            "leases",
+            lease,
+            "create on leases.coordination.k8s.io in namespace kube-system",
+        ),
+        (
+            "update",
+            "leases",
+            lease,
+            "update on leases.coordination.k8s.io in namespace kube-system",
+        ),
+        (
+            "list",
+            "persistentvolumes",
+            cluster,
+            "list on persistentvolumes cluster-wide",
+        ),
+        (
+            "patch",
+            "persistentvolumes",
+            cluster,
+            "patch on persistentvolumes cluster-wide",
+        ),
+        (
+            "watch",
+            "persistentvolumeclaims",
+            cluster,
+            "watch on persistentvolumeclaims cluster-wide",
+        ),
+        (
+            "patch",
+            "persistentvolumeclaims/status",
+            cluster,
+            "patch on persistentvolumeclaims/status cluster-wide",
+        ),
         ("create", "events", cluster, "create on events cluster-wide"),
     ];
     let check = async |(verb, resource, namespace, rule): (&str, &str, Option<&str>, &str)| {
         let scene = scene().await;
-        let replica = scene.pod_without(&[(verb, resource)]).await.electing().serving().start();
-        replica.until_route("/readyz", 503, &format!("grant {rule}")).await;
+        let replica = scene
+            .pod_without(&[(verb, resource)])
+            .await
+            .electing()
+            .serving()
+            .start();
+        replica
+            .until_route("/readyz", 503, &format!("grant {rule}"))
+            .await;
         replica.until_logged(rule).await;
         assert_eq!(replica.get("/healthz").await.0, 200);
 
-        let group = if resource == "leases" { "coordination.k8s.io" } else { "" };
+        let group = if resource == "leases" {
+            "coordination.k8s.io"
+        } else {
+            ""
+        };
         let rule = json!({"apiGroups": [group], "resources": [resource], "verbs": [verb]});
-        scene.grant(&replica.pod.account.user, namespace, vec![rule]).await;
+        scene
+            .grant(&replica.pod.account.user, namespace, vec![rule])
+            .await;
         replica.until_route("/readyz", 200, "ok").await;
         scene.barrier().await;
     };
@@ -44,11 +96,24 @@ async fn each_missing_required_permission_is_named_until_it_is_granted() {
 #[tokio::test]
 async fn without_watch_on_leases_a_standby_polls() {
     let scene = scene().await;
-    let timings = ["--leader-election-lease-duration=1h", "--leader-election-retry-period=200ms"];
+    let timings = [
+        "--leader-election-lease-duration=1h",
+        "--leader-election-retry-period=200ms",
+    ];
     let mut leader = scene.pod().electing().args(timings).lead().await;
-    let standby = scene.pod_without(&[("watch", "leases")]).await.electing().serving().args(timings).stand_by().await;
+    let standby = scene
+        .pod_without(&[("watch", "leases")])
+        .await
+        .electing()
+        .serving()
+        .args(timings)
+        .stand_by()
+        .await;
     standby.until_route("/readyz", 200, "ok").await;
-    wait::until_true("the warning", || warnings(&standby, "grant watch on leases") > 0).await;
+    wait::until_true("the warning", || {
+        warnings(&standby, "grant watch on leases") > 0
+    })
+    .await;
     leader.terminate().await;
     standby.until_leading().await;
     assert_eq!(warnings(&standby, "grant watch on leases"), 1);
@@ -57,12 +122,20 @@ async fn without_watch_on_leases_a_standby_polls() {
 #[tokio::test]
 async fn without_pods_it_resizes_and_retries_in_use_volumes_on_a_timer() {
     let scene = scene().await;
-    let replica =
-        scene.pod_without(&[("list", "pods"), ("watch", "pods")]).await.serving().args(FAST_RETRY).lead().await;
+    let replica = scene
+        .pod_without(&[("list", "pods"), ("watch", "pods")])
+        .await
+        .serving()
+        .args(FAST_RETRY)
+        .lead()
+        .await;
     scene.barrier().await;
     for name in ["first", "second"] {
         let pvc = scene.claim(name, "1Gi").await;
-        scene.driver.once(&pvc.handle, Reply::Fail(Code::FailedPrecondition, "attached".into()));
+        scene.driver.once(
+            &pvc.handle,
+            Reply::Fail(Code::FailedPrecondition, "attached".into()),
+        );
         pvc.grow("2Gi").await;
     }
     replica.until_route("/readyz", 200, "ok").await;

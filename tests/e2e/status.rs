@@ -27,20 +27,31 @@ struct Seen {
 impl User {
     /// May read everything, and write nothing.
     async fn reader(scene: &Scene) -> Self {
-        Self::with(scene, None, json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}))
-            .await
+        Self::with(
+            scene,
+            None,
+            json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}),
+        )
+        .await
     }
 
     async fn with(scene: &Scene, namespace: Option<&str>, rule: Value) -> Self {
-        let (account, kubeconfig) = (scene.plane.stranger(), process::scratch("user").join("config"));
+        let (account, kubeconfig) = (
+            scene.plane.stranger(),
+            process::scratch("user").join("config"),
+        );
         scene.grant(&account.user, namespace, vec![rule]).await;
-        scene.plane.write_kubeconfig(&kubeconfig, &scene.plane.url(), &account.token, &scene.name);
+        scene
+            .plane
+            .write_kubeconfig(&kubeconfig, &scene.plane.url(), &account.token, &scene.name);
         Self { kubeconfig }
     }
 
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(program());
-        command.args(line.split(' ')).env("KUBECONFIG", &self.kubeconfig);
+        command
+            .args(line.split(' '))
+            .env("KUBECONFIG", &self.kubeconfig);
         command
     }
 
@@ -53,7 +64,11 @@ impl User {
             let seen = self.run(&format!("status {claim} -o json")).await;
             assert_eq!(seen.status, Some(0), "{}", seen.err);
             let report = serde_json::from_str::<Value>(&seen.out).unwrap()["items"][0].take();
-            if report["state"] == state { Ok(report) } else { Err(seen.out) }
+            if report["state"] == state {
+                Ok(report)
+            } else {
+                Err(seen.out)
+            }
         })
         .await
     }
@@ -62,14 +77,23 @@ impl User {
 async fn run(command: Command) -> Seen {
     let output = process::output(command).await;
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Seen { status: output.status.code(), out, err }
+    Seen {
+        status: output.status.code(),
+        out,
+        err,
+    }
 }
 
 /// Runs a suggested command as the administrator.
 async fn follow_advice(scene: &Scene, report: &Value) {
     let mut shell = Command::new("sh");
-    let line = text(&report["command"]).replace("SIZE", "5Gi").replacen("kubectl", "\"$0\"", 1);
-    shell.args(["-c", &line]).arg(&scene.plane.binaries.kubectl).env("KUBECONFIG", scene.plane.admin_kubeconfig());
+    let line = text(&report["command"])
+        .replace("SIZE", "5Gi")
+        .replacen("kubectl", "\"$0\"", 1);
+    shell
+        .args(["-c", &line])
+        .arg(&scene.plane.binaries.kubectl)
+        .env("KUBECONFIG", scene.plane.admin_kubeconfig());
     let seen = run(shell).await;
     assert_eq!(seen.status, Some(0), "{line}: {}", seen.err);
 }
@@ -77,23 +101,53 @@ async fn follow_advice(scene: &Scene, report: &Value) {
 #[tokio::test]
 async fn the_table_says_whom_each_claim_waits_for() {
     let scene = scene().await;
-    let (_replica, user) =
-        (scene.pod().electing().args(NO_RETRY).args(["--timeout=1h"]).lead().await, User::reader(&scene).await);
+    let (_replica, user) = (
+        scene
+            .pod()
+            .electing()
+            .args(NO_RETRY)
+            .args(["--timeout=1h"])
+            .lead()
+            .await,
+        User::reader(&scene).await,
+    );
     let empty = user.run("status").await;
     assert!(
-        empty.status == Some(0) && empty.out.is_empty() && empty.err.contains(&format!("in namespace {}.", scene.name))
+        empty.status == Some(0)
+            && empty.out.is_empty()
+            && empty.err.contains(&format!("in namespace {}.", scene.name))
     );
 
-    let names = ["a-slow", "b-flaky", "c-huge", "d-busy", "e-mounted", "f-unmounted", "g-classless", "h-done"];
+    let names = [
+        "a-slow",
+        "b-flaky",
+        "c-huge",
+        "d-busy",
+        "e-mounted",
+        "f-unmounted",
+        "g-classless",
+        "h-done",
+    ];
     let claims = futures::future::join_all(names.map(|name| scene.claim(name, "1Gi"))).await;
     let _gate = scene.driver.hold("vol-a-slow", Reply::Normal);
-    scene.driver.always("vol-b-flaky", Reply::Fail(Code::Unavailable, "try later".into()));
-    scene.driver.always("vol-d-busy", Reply::Fail(Code::FailedPrecondition, "attached".into()));
-    scene.app("db-0", Some("node"), claims[3].as_pod_volume()).await;
-    scene.app("web-0", Some("node"), claims[4].as_pod_volume()).await;
+    scene.driver.always(
+        "vol-b-flaky",
+        Reply::Fail(Code::Unavailable, "try later".into()),
+    );
+    scene.driver.always(
+        "vol-d-busy",
+        Reply::Fail(Code::FailedPrecondition, "attached".into()),
+    );
+    scene
+        .app("db-0", Some("node"), claims[3].as_pod_volume())
+        .await;
+    scene
+        .app("web-0", Some("node"), claims[4].as_pod_volume())
+        .await;
     claims[6].set_class(Some("nowhere")).await;
     for pvc in &claims[..6] {
-        pvc.request(if pvc.name == "c-huge" { "100Ti" } else { "2Gi" }).await;
+        pvc.request(if pvc.name == "c-huge" { "100Ti" } else { "2Gi" })
+            .await;
     }
     let expected = [
         "NAME OPERATION REQUESTED ALLOCATED ACTUAL STATE WAITING FOR",
@@ -108,9 +162,18 @@ async fn the_table_says_whom_each_claim_waits_for() {
     wait::until("the table", async || {
         let out = user.run("status").await.out;
         let without_age = |line: &str| {
-            line.split_whitespace().enumerate().filter(|(at, _)| *at != 6).map(|it| it.1).collect::<Vec<_>>().join(" ")
+            line.split_whitespace()
+                .enumerate()
+                .filter(|(at, _)| *at != 6)
+                .map(|it| it.1)
+                .collect::<Vec<_>>()
+                .join(" ")
         };
-        if out.lines().map(without_age).eq(expected) { Ok(()) } else { Err(out) }
+        if out.lines().map(without_age).eq(expected) {
+            Ok(())
+        } else {
+            Err(out)
+        }
     })
     .await;
     assert!(
@@ -126,7 +189,9 @@ async fn the_table_says_whom_each_claim_waits_for() {
     let everywhere = user.run("status -A").await.out;
     assert!(
         everywhere.starts_with("NAMESPACE")
-            && everywhere.lines().any(|it| it.starts_with(&scene.name) && it.contains("c-huge"))
+            && everywhere
+                .lines()
+                .any(|it| it.starts_with(&scene.name) && it.contains("c-huge"))
     );
     let listed: Value = serde_json::from_str(&user.run("status -ojson").await.out).unwrap();
     assert_eq!(items(&listed["items"]).len(), 7);
@@ -135,14 +200,22 @@ async fn the_table_says_whom_each_claim_waits_for() {
 #[tokio::test]
 async fn an_infeasible_request_is_explained_and_the_suggested_command_recovers() {
     let scene = scene().await;
-    let (_replica, user) = (scene.pod().args(NO_RETRY).lead().await, User::reader(&scene).await);
-    let (pvc, classed) = (scene.claim("data", "1Gi").await, scene.claim("classed", "1Gi").await);
+    let (_replica, user) = (
+        scene.pod().args(NO_RETRY).lead().await,
+        User::reader(&scene).await,
+    );
+    let (pvc, classed) = (
+        scene.claim("data", "1Gi").await,
+        scene.claim("classed", "1Gi").await,
+    );
     pvc.request("100Ti").await;
     let waited = user.run("wait data --timeout 1h").await;
     assert!(waited.status == Some(1) && waited.err.contains("infeasible"));
     for out in [waited.out, user.run("status data").await.out] {
         assert!(
-            out.contains("the largest volume is 16384GiB") && out.contains("above 1Gi") && !out.contains('\u{1b}'),
+            out.contains("the largest volume is 16384GiB")
+                && out.contains("above 1Gi")
+                && !out.contains('\u{1b}'),
             "{out}"
         );
     }
@@ -152,7 +225,10 @@ async fn an_infeasible_request_is_explained_and_the_suggested_command_recovers()
     let iron = scene.class("iron").await;
     classed.set_class(Some(&iron)).await;
     classed.until_class(&iron).await;
-    scene.driver.once(&classed.handle, Reply::Fail(Code::InvalidArgument, "no such tier".into()));
+    scene.driver.once(
+        &classed.handle,
+        Reply::Fail(Code::InvalidArgument, "no such tier".into()),
+    );
     classed.set_class(Some(&scene.class("gold").await)).await;
     follow_advice(&scene, &user.until_state("classed", "Infeasible").await).await;
     user.until_state("classed", "Done").await;
@@ -177,9 +253,11 @@ async fn a_storage_class_that_forbids_expansion_is_recognised() {
 async fn a_missing_resizer_is_recognised_with_or_without_a_lease() {
     let scene = scene().await;
     let user = User::reader(&scene).await;
-    for (name, clue) in
-        [("first", "it has no Lease"), ("second", "was released"), ("third", "has expired: gone last renewed")]
-    {
+    for (name, clue) in [
+        ("first", "it has no Lease"),
+        ("second", "was released"),
+        ("third", "has expired: gone last renewed"),
+    ] {
         if name == "second" {
             scene.pod().electing().lead().await.terminate().await;
         } else if name == "third" {
@@ -193,7 +271,10 @@ async fn a_missing_resizer_is_recognised_with_or_without_a_lease() {
         }
         scene.claim(name, "1Gi").await.request("2Gi").await;
         let report = user.until_state(name, "Queued").await;
-        assert!(report["waitingFor"] == "leader" && text(&report["explanation"]).contains(clue), "{report}");
+        assert!(
+            report["waitingFor"] == "leader" && text(&report["explanation"]).contains(clue),
+            "{report}"
+        );
     }
     let timed_out = user.run("wait third --timeout=100ms").await;
     assert!(
@@ -208,27 +289,50 @@ async fn outside_text_cannot_steer_the_terminal() {
     let scene = scene().await;
     let (pvc, user) = (scene.claim("data", "1Gi").await, User::reader(&scene).await);
     pvc.request("2Gi").await;
-    let error =
-        json!({"type": "ControllerResizeError", "status": "True", "message": "a\u{1b}[2Jb\r\nc\u{9b}d\u{202e}e"});
-    pvc.set_status(json!({"conditions": [{"type": "Resizing", "status": "True"}, error]})).await;
-    assert_eq!(user.until_state("data", "Retrying").await["message"], "a [2Jb  c d e");
-    assert!(user.run("status data").await.out.contains("Message:      a [2Jb  c d e\n"));
+    let error = json!({"type": "ControllerResizeError", "status": "True", "message": "a\u{1b}[2Jb\r\nc\u{9b}d\u{202e}e"});
+    pvc.set_status(json!({"conditions": [{"type": "Resizing", "status": "True"}, error]}))
+        .await;
+    assert_eq!(
+        user.until_state("data", "Retrying").await["message"],
+        "a [2Jb  c d e"
+    );
+    assert!(
+        user.run("status data")
+            .await
+            .out
+            .contains("Message:      a [2Jb  c d e\n")
+    );
 }
 
 #[tokio::test]
 async fn reading_claims_in_one_namespace_is_enough() {
     let scene = scene().await;
     let rule = json!({"apiGroups": [""], "resources": ["persistentvolumeclaims"], "verbs": ["get", "list"]});
-    let (_replica, user) = (scene.pod().lead().await, User::with(&scene, Some(&scene.name), rule).await);
+    let (_replica, user) = (
+        scene.pod().lead().await,
+        User::with(&scene, Some(&scene.name), rule).await,
+    );
     let pvc = scene.barrier().await;
-    assert_eq!(user.until_state(&pvc.name, "NodePending").await["driver"], Value::Null);
-    let (line, finish) = (format!("wait {}", pvc.name), pvc.finish_on_node(Kubelet::Current));
+    assert_eq!(
+        user.until_state(&pvc.name, "NodePending").await["driver"],
+        Value::Null
+    );
+    let (line, finish) = (
+        format!("wait {}", pvc.name),
+        pvc.finish_on_node(Kubelet::Current),
+    );
     assert_eq!(tokio::join!(user.run(&line), finish).0.status, Some(0));
-    for (line, cause) in
-        [("status -A", "forbidden"), ("status nothing", "no claim nothing in namespace"), ("wait nothing", "no claim")]
-    {
+    for (line, cause) in [
+        ("status -A", "forbidden"),
+        ("status nothing", "no claim nothing in namespace"),
+        ("wait nothing", "no claim"),
+    ] {
         let seen = user.run(line).await;
-        assert!(seen.status == Some(1) && seen.err.contains(cause), "{line}: {}", seen.err);
+        assert!(
+            seen.status == Some(1) && seen.err.contains(cause),
+            "{line}: {}",
+            seen.err
+        );
     }
 }
 
@@ -239,7 +343,11 @@ async fn wait_shows_each_stage_and_exits_0_once_the_claim_has_its_size_and_class
     scene.app("app", Some("node"), pvc.as_pod_volume()).await;
     pvc.request("2Gi").await;
     pvc.set_class(Some(&scene.class_name("gold"))).await;
-    let mut waiting = Process::spawn(&mut user.command("wait data"), &process::scratch("wait").join("log")).unwrap();
+    let mut waiting = Process::spawn(
+        &mut user.command("wait data"),
+        &process::scratch("wait").join("log"),
+    )
+    .unwrap();
     wait::until_true("its first line", || waiting.log().contains("Queued")).await;
     let gate = scene.driver.hold(&pvc.handle, Reply::Normal);
     let _replica = scene.pod().args(["--timeout=1h"]).lead().await;
@@ -253,10 +361,17 @@ async fn wait_shows_each_stage_and_exits_0_once_the_claim_has_its_size_and_class
 
     assert_eq!(waiting.exit().await.code(), Some(0));
     let log = waiting.log();
-    let stages: Vec<_> = log.lines().filter_map(|line| Some(line.split_once("expand to 2Gi: ")?.1)).collect();
+    let stages: Vec<_> = log
+        .lines()
+        .filter_map(|line| Some(line.split_once("expand to 2Gi: ")?.1))
+        .collect();
     assert_eq!(
         stages,
-        ["Queued, waiting for leader", "InProgress, waiting for driver", "NodePending, waiting for node"]
+        [
+            "Queued, waiting for leader",
+            "InProgress, waiting for driver",
+            "NodePending, waiting for node"
+        ]
     );
     assert!(log.ends_with(&format!("{}/data has 2Gi and class {gold}\n", scene.name)));
 }
@@ -266,41 +381,82 @@ async fn the_cluster_and_namespace_are_chosen_as_kubectl_chooses_them() {
     let scene = scene().await;
     let (_pvc, user) = (scene.claim("data", "1Gi").await, User::reader(&scene).await);
     let extra = user.kubeconfig.with_file_name("extra");
-    let context =
-        json!({"name": "other", "context": {"cluster": "testbed", "user": "testbed", "namespace": "default"}});
-    std::fs::write(&extra, json!({"current-context": "other", "contexts": [context]}).to_string()).unwrap();
-    let merged = User { kubeconfig: format!("{}:/nowhere:{}", extra.display(), user.kubeconfig.display()).into() };
+    let context = json!({"name": "other", "context": {"cluster": "testbed", "user": "testbed", "namespace": "default"}});
+    std::fs::write(
+        &extra,
+        json!({"current-context": "other", "contexts": [context]}).to_string(),
+    )
+    .unwrap();
+    let merged = User {
+        kubeconfig: format!("{}:/nowhere:{}", extra.display(), user.kubeconfig.display()).into(),
+    };
 
     scene.pvc("data").set_status(json!({"phase": "Lost"})).await;
     assert!(
-        merged.run("status data --context testbed").await.out.contains("kubectl --context='testbed' describe pvc data")
+        merged
+            .run("status data --context testbed")
+            .await
+            .out
+            .contains("kubectl --context='testbed' describe pvc data")
     );
-    assert!(merged.run("status data").await.err.contains("in namespace default"));
+    assert!(
+        merged
+            .run("status data")
+            .await
+            .err
+            .contains("in namespace default")
+    );
     for flags in [
         "--context testbed".into(),
         format!("-n {}", scene.name),
         format!("--kubeconfig={}", user.kubeconfig.display()),
     ] {
-        assert_eq!(merged.run(&format!("status data {flags}")).await.status, Some(0), "{flags}");
+        assert_eq!(
+            merged.run(&format!("status data {flags}")).await.status,
+            Some(0),
+            "{flags}"
+        );
     }
 }
 
 #[tokio::test]
 async fn all_three_subcommands_work_through_the_real_kubectl() {
     let scene = scene().await;
-    let (_pvc, pod, folder) = (scene.claim("data", "1Gi").await, scene.pod(), process::scratch("plugins"));
+    let (_pvc, pod, folder) = (
+        scene.claim("data", "1Gi").await,
+        scene.pod(),
+        process::scratch("plugins"),
+    );
     std::os::unix::fs::symlink(program(), folder.join("kubectl-csi_resizer")).unwrap();
     let kubectl = async |line: String| {
         let mut kubectl = scene.plane.kubectl();
-        kubectl.arg("csi-resizer").args(line.split_whitespace()).env("PATH", &folder);
+        kubectl
+            .arg("csi-resizer")
+            .args(line.split_whitespace())
+            .env("PATH", &folder);
         run(kubectl).await
     };
-    assert!(kubectl(format!("status data -n {}", scene.name)).await.out.contains("State:        Done"));
-    assert_eq!(kubectl(format!("-n {} wait data", scene.name)).await.out, format!("{}/data has 1Gi\n", scene.name));
-    let doctor = format!("doctor --kubeconfig {} --csi-address {}", pod.kubeconfig().display(), pod.socket().display());
+    assert!(
+        kubectl(format!("status data -n {}", scene.name))
+            .await
+            .out
+            .contains("State:        Done")
+    );
+    assert_eq!(
+        kubectl(format!("-n {} wait data", scene.name)).await.out,
+        format!("{}/data has 1Gi\n", scene.name)
+    );
+    let doctor = format!(
+        "doctor --kubeconfig {} --csi-address {}",
+        pod.kubeconfig().display(),
+        pod.socket().display()
+    );
     assert_eq!(kubectl(doctor).await.status, Some(0));
     let bare = kubectl(String::new()).await;
-    assert!(bare.status == Some(2) && bare.err.contains("Usage: kubectl csi-resizer"), "it must not start a sidecar");
+    assert!(
+        bare.status == Some(2) && bare.err.contains("Usage: kubectl csi-resizer"),
+        "it must not start a sidecar"
+    );
 }
 
 #[tokio::test]
@@ -309,10 +465,21 @@ async fn wait_gives_up_at_once_on_what_only_an_event_shows_to_be_infeasible() {
         let scene = scene().await;
         scene.driver.profile().controller_expand = can_expand;
         scene.driver.profile().node_expand = false;
-        let _replica =
-            scene.pod().args(NO_RETRY).args(["--feature-gates=RecoverVolumeExpansionFailure=false"]).lead().await;
+        let _replica = scene
+            .pod()
+            .args(NO_RETRY)
+            .args(["--feature-gates=RecoverVolumeExpansionFailure=false"])
+            .lead()
+            .await;
         scene.claim("data", "1Gi").await.request("100Ti").await;
-        let waited = User::reader(&scene).await.run("wait data --timeout=80s").await;
-        assert!(waited.err.contains("infeasible") && waited.out.contains(state), "{}", waited.out);
+        let waited = User::reader(&scene)
+            .await
+            .run("wait data --timeout=80s")
+            .await;
+        assert!(
+            waited.err.contains("infeasible") && waited.out.contains(state),
+            "{}",
+            waited.out
+        );
     }
 }

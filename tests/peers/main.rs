@@ -9,7 +9,11 @@ use std::path::{Path, PathBuf};
 use testbed::{control_plane::ControlPlane, scene::Scene};
 
 async fn scene() -> Scene {
-    Scene::new(ControlPlane::shared(), Path::new(env!("CARGO_BIN_EXE_csi-resizer"))).await
+    Scene::new(
+        ControlPlane::shared(),
+        Path::new(env!("CARGO_BIN_EXE_csi-resizer")),
+    )
+    .await
 }
 
 fn path_from(variable: &str, what: &str) -> PathBuf {
@@ -20,5 +24,8 @@ fn path_from(variable: &str, what: &str) -> PathBuf {
 }
 
 fn upstream_program() -> PathBuf {
-    path_from("UPSTREAM_RESIZER", "the path of an external-resizer executable")
+    path_from(
+        "UPSTREAM_RESIZER",
+        "the path of an external-resizer executable",
+    )
 }

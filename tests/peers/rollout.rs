@@ -12,7 +12,11 @@ use testbed::{
 };
 
 async fn swap(scene: &Scene, old: Pod, new: Pod) {
-    let mut old = old.electing().args(SHORT_LEASE).args(["--timeout=1h"]).start();
+    let mut old = old
+        .electing()
+        .args(SHORT_LEASE)
+        .args(["--timeout=1h"])
+        .start();
     let (pvc, gold) = (scene.barrier().await, scene.class("gold").await);
     pvc.finish_on_node(testbed::kubelet::Kubelet::Current).await;
     let new = new.electing().args(SHORT_LEASE).start();
@@ -23,8 +27,16 @@ async fn swap(scene: &Scene, old: Pod, new: Pod) {
     pvc.request("5Gi").await;
 
     // The newcomer respects the Lease for longer than it lasts.
-    let renewals = || old.requests().iter().filter(|it| it.resource == "leases" && it.verb == "update").count();
-    wait::until_true("the newcomer to see the Lease", || new.requests().iter().any(|it| it.resource == "leases")).await;
+    let renewals = || {
+        old.requests()
+            .iter()
+            .filter(|it| it.resource == "leases" && it.verb == "update")
+            .count()
+    };
+    wait::until_true("the newcomer to see the Lease", || {
+        new.requests().iter().any(|it| it.resource == "leases")
+    })
+    .await;
     let before = renewals();
     wait::until_true("seven renewals", || renewals() >= before + 7).await;
     assert!(!new.requests().iter().any(|request| request.is_write()));
@@ -34,17 +46,31 @@ async fn swap(scene: &Scene, old: Pod, new: Pod) {
     pvc.until_class(&gold).await;
     assert_eq!(allocated(&pvc.until_node_step().await), "9Gi");
     assert_eq!(volume_capacity(&pvc.get_volume().await), "9Gi");
-    assert!(scene.driver.calls(&pvc.handle)[3..].iter().all(|call| call.replica == new.id()));
+    assert!(
+        scene.driver.calls(&pvc.handle)[3..]
+            .iter()
+            .all(|call| call.replica == new.id())
+    );
 }
 
 #[tokio::test]
 async fn ours_finishes_what_upstream_began() {
     let scene = scene().await;
-    swap(&scene, scene.pod().running(&upstream_program()), scene.pod()).await;
+    swap(
+        &scene,
+        scene.pod().running(&upstream_program()),
+        scene.pod(),
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn upstream_finishes_what_ours_began() {
     let scene = scene().await;
-    swap(&scene, scene.pod(), scene.pod().running(&upstream_program())).await;
+    swap(
+        &scene,
+        scene.pod(),
+        scene.pod().running(&upstream_program()),
+    )
+    .await;
 }

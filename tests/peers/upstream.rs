@@ -19,15 +19,29 @@ use testbed::{
 async fn outcome(scene: &Scene, pvc: &Pvc) -> Map<String, Value> {
     let barrier = scene.barrier().await;
     let (mut claim, volume) = (pvc.get().await, pvc.get_volume().await);
-    let calls = scene.driver.all_calls().into_iter().filter(|call| call.handle != barrier.handle);
-    let mut calls: Vec<_> =
-        calls.map(|call| format!("{} {:?} {:?}", call.handle, call.request, call.secrets)).collect();
+    let calls = scene
+        .driver
+        .all_calls()
+        .into_iter()
+        .filter(|call| call.handle != barrier.handle);
+    let mut calls: Vec<_> = calls
+        .map(|call| format!("{} {:?} {:?}", call.handle, call.request, call.secrets))
+        .collect();
     // Upstream repeats a call, and warns, whenever it loses a race with its own cache. That varies from run to run.
     calls.dedup();
-    let events = pvc.events().await.into_iter().filter(|event| !event.message.contains("the object has been modified"));
-    let events: BTreeSet<_> =
-        events.map(|it| format!("{} {} {}: {}", it.source, it.kind, it.reason, it.message)).collect();
-    let conditions = claim["status"].as_object_mut().unwrap().remove("conditions").unwrap_or_default();
+    let events = pvc
+        .events()
+        .await
+        .into_iter()
+        .filter(|event| !event.message.contains("the object has been modified"));
+    let events: BTreeSet<_> = events
+        .map(|it| format!("{} {} {}: {}", it.source, it.kind, it.reason, it.message))
+        .collect();
+    let conditions = claim["status"]
+        .as_object_mut()
+        .unwrap()
+        .remove("conditions")
+        .unwrap_or_default();
     let field = |name| {
         items(&conditions)
             .iter()
@@ -44,25 +58,52 @@ async fn outcome(scene: &Scene, pvc: &Pvc) -> Map<String, Value> {
 }
 
 /// `scenario` calls its second argument once the driver is as it wants it.
-async fn compare(flags: &[&str], differences: &[&str], scenario: impl AsyncFn(&Scene, &mut dyn FnMut()) -> Pvc) {
+async fn compare(
+    flags: &[&str],
+    differences: &[&str],
+    scenario: impl AsyncFn(&Scene, &mut dyn FnMut()) -> Pvc,
+) {
     let mut outcomes = Vec::new();
     for upstream in [false, true] {
         let (scene, mut replica) = (scene().await, None);
         let mut start = || {
-            let pod = scene.pod().args(["--kube-api-qps=1000", "--kube-api-burst=1000"]).args(flags);
-            replica = Some(if upstream { pod.running(&upstream_program()) } else { pod }.start());
+            let pod = scene
+                .pod()
+                .args(["--kube-api-qps=1000", "--kube-api-burst=1000"])
+                .args(flags);
+            replica = Some(
+                if upstream {
+                    pod.running(&upstream_program())
+                } else {
+                    pod
+                }
+                .start(),
+            );
         };
         let pvc = scenario(&scene, &mut start).await;
         outcomes.push(outcome(&scene, &pvc).await);
         // The next scene may have the same driver name.
         scene.api.delete(&pvc.path()).await;
     }
-    let differing: Vec<_> = outcomes[0].iter().filter(|(part, ours)| outcomes[1][*part] != **ours).collect();
+    let differing: Vec<_> = outcomes[0]
+        .iter()
+        .filter(|(part, ours)| outcomes[1][*part] != **ours)
+        .collect();
     let shown: Vec<_> = differing
         .iter()
-        .map(|(part, ours)| format!("{part}\n  ours:     {ours}\n  upstream: {}", outcomes[1][*part]))
+        .map(|(part, ours)| {
+            format!(
+                "{part}\n  ours:     {ours}\n  upstream: {}",
+                outcomes[1][*part]
+            )
+        })
         .collect();
-    assert_eq!(differing.iter().map(|(part, _)| *part).collect::<Vec<_>>(), differences, "\n{}", shown.join("\n"));
+    assert_eq!(
+        differing.iter().map(|(part, _)| *part).collect::<Vec<_>>(),
+        differences,
+        "\n{}",
+        shown.join("\n")
+    );
 }
 
 /// A 10Gi claim, and a resizer that starts with it.
@@ -74,7 +115,9 @@ async fn begin(scene: &Scene, start: &mut dyn FnMut()) -> Pvc {
 
 async fn fails(scene: &Scene, start: &mut dyn FnMut(), code: Code) -> Pvc {
     let pvc = begin(scene, start).await;
-    scene.driver.always(&pvc.handle, Reply::Fail(code, "no luck".into()));
+    scene
+        .driver
+        .always(&pvc.handle, Reply::Fail(code, "no luck".into()));
     pvc.request("20Gi").await;
     pvc.until_warning("no luck").await;
     pvc
@@ -96,7 +139,11 @@ async fn grows_a_block_volume(scene: &Scene, start: &mut dyn FnMut()) -> Pvc {
 
 #[tokio::test]
 async fn a_file_system_and_a_block_volume_under_each_gate() {
-    for gates in ["AnnotateFsResize=true", "AnnotateFsResize=false", "RecoverVolumeExpansionFailure=false"] {
+    for gates in [
+        "AnnotateFsResize=true",
+        "AnnotateFsResize=false",
+        "RecoverVolumeExpansionFailure=false",
+    ] {
         let flag = format!("--feature-gates={gates}");
         compare(&[&flag], &[], grows).await;
         compare(&[&flag], &[], grows_a_block_volume).await;
@@ -105,9 +152,12 @@ async fn a_file_system_and_a_block_volume_under_each_gate() {
 
 #[tokio::test]
 async fn secrets_mount_options_and_access_modes() {
-    for (mode, multi_writer) in
-        [("ReadWriteOnce", true), ("ReadWriteOncePod", true), ("ReadWriteOncePod", false), ("ReadOnlyMany", false)]
-    {
+    for (mode, multi_writer) in [
+        ("ReadWriteOnce", true),
+        ("ReadWriteOncePod", true),
+        ("ReadWriteOncePod", false),
+        ("ReadOnlyMany", false),
+    ] {
         compare(&[], &[], async |scene, start| {
             scene.driver.profile().single_node_multi_writer = multi_writer;
             let csi = json!({"controllerExpandSecretRef": scene.secret("creds", "hunter2").await});
@@ -142,9 +192,20 @@ async fn a_rounded_up_volume_after_the_node_step() {
 
 #[tokio::test]
 async fn each_class_of_failure() {
-    compare(&NO_RETRY, &[], async |scene, start| fails(scene, start, Code::Unavailable).await).await;
-    for code in [Code::OutOfRange, Code::NotFound, Code::Internal, Code::FailedPrecondition] {
-        compare(&NO_RETRY, &["reasons"], async |scene, start| fails(scene, start, code).await).await;
+    compare(&NO_RETRY, &[], async |scene, start| {
+        fails(scene, start, Code::Unavailable).await
+    })
+    .await;
+    for code in [
+        Code::OutOfRange,
+        Code::NotFound,
+        Code::Internal,
+        Code::FailedPrecondition,
+    ] {
+        compare(&NO_RETRY, &["reasons"], async |scene, start| {
+            fails(scene, start, code).await
+        })
+        .await;
     }
 }
 
@@ -163,7 +224,9 @@ async fn recovery_by_a_smaller_request() {
 #[tokio::test]
 async fn an_offline_driver() {
     compare(&[], &["conditions", "messages"], async |scene, start| {
-        let app = scene.app("app", Some("node"), scene.pvc("data").as_pod_volume()).await;
+        let app = scene
+            .app("app", Some("node"), scene.pvc("data").as_pod_volume())
+            .await;
         let pvc = fails(scene, start, Code::FailedPrecondition).await;
         pvc.until_warning("only supports offline expansion").await;
         scene.driver.always(&pvc.handle, Reply::Normal);
@@ -176,12 +239,20 @@ async fn an_offline_driver() {
 
 #[tokio::test]
 async fn success_with_too_little() {
-    let differences = ["capacity", "conditions", "events", "messages", "reasons", "status"];
+    let differences = [
+        "capacity",
+        "conditions",
+        "events",
+        "messages",
+        "reasons",
+        "status",
+    ];
     compare(&NO_RETRY, &differences, async |scene, start| {
         let pvc = begin(scene, start).await;
         scene.driver.always(&pvc.handle, Reply::Capacity(GIB));
         pvc.request("20Gi").await;
-        pvc.until("to have an outcome", |claim| conditions(claim).len() > 1).await;
+        pvc.until("to have an outcome", |claim| conditions(claim).len() > 1)
+            .await;
         pvc
     })
     .await;
@@ -189,19 +260,39 @@ async fn success_with_too_little() {
 
 #[tokio::test]
 async fn modification_and_each_way_that_it_can_fail() {
-    for code in [None, Some(Code::InvalidArgument), Some(Code::Internal), Some(Code::Unavailable)] {
-        compare(&[NO_RETRY[0], NO_RETRY[1], "--extra-modify-metadata"], &[], async |scene, start| {
-            let gold = scene.class("gold").await;
-            let pvc = begin(scene, start).await;
-            scene.driver.always(&pvc.handle, code.map_or(Reply::Normal, |code| Reply::Fail(code, "no luck".into())));
-            pvc.set_class(Some(&gold)).await;
-            pvc.until_event(if code.is_some() { "VolumeModifyFailed" } else { "VolumeModifySuccessful" }).await;
-            if code == Some(Code::InvalidArgument) {
-                pvc.set_class(None).await;
-                pvc.until("to be canceled", |claim| condition(claim, "ModifyingVolume").is_none()).await;
-            }
-            pvc
-        })
+    for code in [
+        None,
+        Some(Code::InvalidArgument),
+        Some(Code::Internal),
+        Some(Code::Unavailable),
+    ] {
+        compare(
+            &[NO_RETRY[0], NO_RETRY[1], "--extra-modify-metadata"],
+            &[],
+            async |scene, start| {
+                let gold = scene.class("gold").await;
+                let pvc = begin(scene, start).await;
+                scene.driver.always(
+                    &pvc.handle,
+                    code.map_or(Reply::Normal, |code| Reply::Fail(code, "no luck".into())),
+                );
+                pvc.set_class(Some(&gold)).await;
+                pvc.until_event(if code.is_some() {
+                    "VolumeModifyFailed"
+                } else {
+                    "VolumeModifySuccessful"
+                })
+                .await;
+                if code == Some(Code::InvalidArgument) {
+                    pvc.set_class(None).await;
+                    pvc.until("to be canceled", |claim| {
+                        condition(claim, "ModifyingVolume").is_none()
+                    })
+                    .await;
+                }
+                pvc
+            },
+        )
         .await;
     }
 }
@@ -211,7 +302,10 @@ async fn a_missing_class() {
     compare(&[], &[], async |scene, start| {
         let pvc = begin(scene, start).await;
         pvc.set_class(Some("nowhere")).await;
-        pvc.until("to be pending", |claim| claim["status"]["modifyVolumeStatus"]["status"] == "Pending").await;
+        pvc.until("to be pending", |claim| {
+            claim["status"]["modifyVolumeStatus"]["status"] == "Pending"
+        })
+        .await;
         pvc.until_warning("does not exist").await;
         pvc
     })
@@ -223,18 +317,30 @@ async fn a_missing_class() {
 async fn every_in_tree_case() {
     for (number, case) in in_tree::cases("any").iter().enumerate() {
         // Only the wording of why a volume has no translation differs.
-        compare(&NO_RETRY, if case.handle.is_some() { &[] } else { &["events"] }, async |scene, start| {
-            let case = in_tree::cases(&scene.name).remove(number);
-            scene.driver.profile().name = case.driver.into();
-            scene.secret("px", "token").await;
-            let pvc = case.claim(scene, "data").await;
-            pvc.edit(in_tree::handed_to(case.driver)).await;
-            pvc.request("2Gi").await;
-            start();
-            pvc.until_event(if case.handle.is_some() { "FileSystemResizeRequired" } else { "VolumeResizeFailed" })
+        compare(
+            &NO_RETRY,
+            if case.handle.is_some() {
+                &[]
+            } else {
+                &["events"]
+            },
+            async |scene, start| {
+                let case = in_tree::cases(&scene.name).remove(number);
+                scene.driver.profile().name = case.driver.into();
+                scene.secret("px", "token").await;
+                let pvc = case.claim(scene, "data").await;
+                pvc.edit(in_tree::handed_to(case.driver)).await;
+                pvc.request("2Gi").await;
+                start();
+                pvc.until_event(if case.handle.is_some() {
+                    "FileSystemResizeRequired"
+                } else {
+                    "VolumeResizeFailed"
+                })
                 .await;
-            pvc
-        })
+                pvc
+            },
+        )
         .await;
     }
 }

@@ -1,84 +1,95 @@
-//! A replica that takes and renews the Lease by client-go's rules: it polls, knows its own Lease by name alone, and
-//! notices a change only to the whole second.
+//! A replica that takes and renews the Lease by client-go's rules: it polls, knows its own Lease by
+//! name alone, and notices a change only to the whole second. It resizes nothing.
 //!
-//! Real client-go has no fence and may act past its deadline. This one keeps to it, so that any overlap is our fault.
+//! Real client-go has no fence and may act past its deadline. This one keeps to it, so that any
+//! overlap is our fault.
 
-use super::{
-    cluster::{Request, Response},
-    election::{Elector, TIMINGS},
-    replica::{Clock, Signal},
-    world::{Event, Process, World},
-};
-use csi_resizer::election::{Record, Stored};
-use std::time::Instant;
+use super::{api_server::Request, replica::Outbox, world::Process};
+use csi_resizer::election::Host;
+use futures::StreamExt;
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use std::{sync::Arc, time::Duration};
+use testbed::objects::text;
+use tokio::time::{Instant, sleep, timeout};
 
-pub struct ClientGo {
+const LEASE_SECONDS: u64 = 15;
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(5);
+
+pub async fn campaign(
     process: Process,
-    clock: Clock,
-    observed: Option<((String, i64, i64, i32), Instant)>,
-    /// The ticket, and for a write, when it was sent.
-    awaited: Option<(u64, Option<Instant>)>,
-    deadline: Option<Instant>,
-}
-
-impl ClientGo {
-    pub fn new(process: Process, clock: Clock) -> Self {
-        Self { process, clock, observed: None, awaited: None, deadline: None }
-    }
-
-    /// Returns whether it tried to write.
-    fn try_to_hold(&mut self, world: &mut World, lease: Option<&Stored>) -> bool {
-        let (now, wall, identity) = (self.clock.now(world), self.clock.wall(world), format!("go-{}", self.process.0));
-        let mut record =
-            Record { holder: identity, duration: Some(TIMINGS.lease), acquired: wall, renewed: wall, transitions: 0 };
-        if let Some(Stored { record: old, .. }) = lease {
-            let raw = (old.holder.clone(), old.acquired.second(), old.renewed.second(), old.transitions);
-            let since = self.observed.take().filter(|(seen, _)| *seen == raw).map_or(now, |(_, since)| since);
-            self.observed = Some((raw, since));
-            if old.holder == record.holder {
-                record = Record { renewed: wall, ..old.clone() };
-            } else if old.holder.is_empty() || now >= since + old.duration.unwrap_or_default() {
-                record.transitions = old.transitions + 1;
-            } else {
-                return false;
-            }
-        }
-        let write = Request::WriteLease(record, lease.map(|lease| lease.version));
-        self.awaited = Some((world.request(self.process, write, TIMINGS.renew_deadline), Some(now)));
-        true
-    }
-}
-
-impl Elector for ClientGo {
-    fn handle(&mut self, world: &mut World, signal: &Signal) -> Option<bool> {
-        let now = self.clock.now(world);
-        let (sent, response) = match signal {
-            Signal::ElectionTimer => {
-                self.awaited = Some((world.request(self.process, Request::ReadLease, TIMINGS.renew_deadline), None));
-                return Some(false);
-            }
-            Signal::Resign => {
-                self.deadline = None;
-                return Some(false);
-            }
-            Signal::Response(ticket, response) => (self.awaited.take_if(|(awaited, _)| awaited == ticket)?.1, response),
-            _ => return None,
+    host: Host,
+    outbox: Outbox,
+    deadline: Arc<Mutex<Option<Instant>>>,
+) {
+    let (identity, mut observed) = (format!("go-{}", process.0), None);
+    loop {
+        let wall = || {
+            Timestamp::from_microsecond((host.wall_clock)().0)
+                .unwrap()
+                .strftime("%Y-%m-%dT%H:%M:%S%.6fZ")
+                .to_string()
         };
-        let was_leading = self.may_act(now);
-        match (sent, response) {
-            (None, Response::Lease(lease)) if self.try_to_hold(world, lease.as_ref()) => return Some(false),
-            (Some(sent), Response::Lease(_)) => self.deadline = Some(sent + TIMINGS.renew_deadline),
-            _ => {}
+        if let Some(lease) = send(&outbox, Value::Null).await
+            && let Some(next) = next_record(lease, &identity, &wall(), &mut observed)
+        {
+            let sent = Instant::now();
+            if send(&outbox, next).await.is_some() {
+                *deadline.lock() = Some(sent + RENEW_DEADLINE);
+            }
         }
-        world.schedule(self.clock.until(world, now + TIMINGS.retry), Event::Tell(self.process, Signal::ElectionTimer));
-        Some(!was_leading && self.may_act(now))
+        sleep(RETRY).await;
     }
+}
 
-    fn may_act(&self, now: Instant) -> bool {
-        self.deadline > Some(now)
+/// What to write over `lease`, which is null if there is none, unless another replica holds it.
+fn next_record(
+    mut lease: Value,
+    identity: &str,
+    wall: &str,
+    observed: &mut Option<(String, Instant)>,
+) -> Option<Value> {
+    let spec = &mut lease["spec"];
+    let seconds = ["acquireTime", "renewTime"]
+        .map(|field| text(&spec[field]).split('.').next().unwrap().to_owned());
+    let record = format!(
+        "{} {} {seconds:?}",
+        spec["holderIdentity"], spec["leaseTransitions"]
+    );
+    observed.take_if(|(seen, _)| *seen != record);
+    let unchanged_for = observed.get_or_insert((record, Instant::now())).1.elapsed();
+    let holder = text(&spec["holderIdentity"]);
+    if holder != identity {
+        if !holder.is_empty() && unchanged_for.as_secs() < spec["leaseDurationSeconds"].as_u64()? {
+            return None;
+        }
+        let transitions = spec["leaseTransitions"]
+            .as_u64()
+            .map_or(0, |count| count + 1);
+        *spec = json!({
+            "holderIdentity": identity,
+            "leaseDurationSeconds": LEASE_SECONDS,
+            "acquireTime": wall,
+            "leaseTransitions": transitions,
+        });
     }
+    spec["renewTime"] = wall.into();
+    Some(lease)
+}
 
-    fn knows_a_holder(&self) -> bool {
-        self.observed.is_some()
+/// Reads the Lease, or writes this one.
+async fn send(outbox: &Outbox, lease: Value) -> Option<Value> {
+    let method = if lease.is_null() { "GET" } else { "PUT" };
+    let request = Request {
+        method: method.into(),
+        uri: "/apis/leases/lease".into(),
+        body: lease.to_string().into(),
+    };
+    match timeout(RENEW_DEADLINE, outbox.http(request)).await.ok()? {
+        (200, mut body) => serde_json::from_slice(&body.next().await?.ok()?).ok(),
+        (404, _) => Some(Value::Null),
+        _ => None,
     }
 }

@@ -2,10 +2,10 @@
 //! to what is recorded.
 
 use super::{
-    cluster::{Cluster, Objects},
+    api_server::{ApiServer, Objects},
     world::{CLAIMS, Verdict},
 };
-use crate::unit::fixtures::gib;
+use crate::fixtures::gib;
 use csi_resizer::{
     decide::{Answer, Call, Expansion, Grown},
     model::{Claim, Code, ConditionKind::*, Failure, FailureClass, Quantity, ResizeState::*},
@@ -36,13 +36,19 @@ pub struct Storage {
 }
 
 pub fn rpc(code: Code) -> Failure {
-    Failure::Rpc { code, message: String::new() }
+    Failure::Rpc {
+        code,
+        message: String::new(),
+    }
 }
 
 pub fn failed(call: &Call, code: Code) -> Answer {
     match call {
         Call::Expand(target) => Answer::expanded(*target, Err(rpc(code))),
-        Call::Modify(class) => Answer::Modify { class: class.name.clone(), result: Err(rpc(code)) },
+        Call::Modify(class) => Answer::Modify {
+            class: class.name.clone(),
+            result: Err(rpc(code)),
+        },
     }
 }
 
@@ -50,22 +56,32 @@ impl Storage {
     pub fn new(random: &mut Rng) -> Self {
         let node_only = random.u8(..6) == 0;
         Self {
-            expansion: if node_only { Expansion::NodeOnly } else { Expansion::Controller },
+            expansion: if node_only {
+                Expansion::NodeOnly
+            } else {
+                Expansion::Controller
+            },
             rounds_to: random.choice([1, 8]).unwrap(),
             needs_node: random.u8(..3) > 0,
             asks_for_node_once: random.bool(),
             // An old kubelet has no way to say that a size is infeasible.
             old_kubelet: !node_only && random.u8(..3) == 0,
-            disks: vec![Disk { size: gib(1), ..Disk::default() }; CLAIMS],
+            disks: vec![
+                Disk {
+                    size: gib(1),
+                    ..Disk::default()
+                };
+                CLAIMS
+            ],
         }
     }
 
-    pub fn user_edit(&self, cluster: &mut Cluster, random: &mut Rng) {
+    pub fn user_edit(&self, server: &mut ApiServer, random: &mut Rng) {
         let (index, kind) = (random.usize(..CLAIMS), random.u8(..10));
         if kind == 0 {
-            return drop(cluster.edit_volume(index, |_| {}));
+            return drop(server.edit_volume(index, |_| {}));
         }
-        cluster.edit_claim(index, |claim| {
+        server.edit_claim(index, |claim| {
             // The API server takes any request above the capacity.
             let floor = claim.resize.capacity.bytes().unwrap() >> 30;
             match kind {
@@ -79,9 +95,9 @@ impl Storage {
         });
     }
 
-    pub fn kubelet(&mut self, cluster: &mut Cluster, random: &mut Rng) {
+    pub fn kubelet(&mut self, server: &mut ApiServer, random: &mut Rng) {
         let index = random.usize(..CLAIMS);
-        let ((claim, volume), disk) = (cluster.objects[index].clone(), &mut self.disks[index]);
+        let ((claim, volume), disk) = (server.objects[index].clone(), &mut self.disks[index]);
         let status = &claim.resize;
         if volume.capacity <= status.capacity {
             return;
@@ -89,21 +105,23 @@ impl Storage {
         match (self.old_kubelet, &status.state, status.allocated) {
             (true, ..) => {
                 disk.node_owed = false;
-                cluster.edit_claim(index, |claim| {
+                server.edit_claim(index, |claim| {
                     claim.resize.capacity = volume.capacity;
                     claim.resize.conditions.remove(Resizing);
                     claim.resize.conditions.remove(FileSystemResizePending);
                 });
             }
             (_, Some(NodeResizePending), _) => {
-                drop(cluster.edit_claim(index, |it| it.resize.state = Some(NodeResizeInProgress)))
+                drop(server.edit_claim(index, |it| it.resize.state = Some(NodeResizeInProgress)))
             }
             (_, Some(NodeResizeInProgress), Some(allocated)) if allocated > gib(LARGEST_GIB) => {
-                cluster.edit_claim(index, |claim| claim.resize.state = Some(NodeResizeInfeasible));
+                server.edit_claim(index, |claim| {
+                    claim.resize.state = Some(NodeResizeInfeasible)
+                });
             }
             (_, Some(NodeResizeInProgress), Some(allocated)) => {
                 disk.node_owed = false;
-                cluster.edit_claim(index, |Claim { resize, .. }| {
+                server.edit_claim(index, |Claim { resize, .. }| {
                     (resize.capacity, resize.state) = (allocated, None);
                     resize.conditions.clear();
                 });
@@ -118,76 +136,131 @@ impl Storage {
         match (call, mood) {
             (_, Some(0)) => failed(call, Code::Internal),
             (_, Some(1)) => failed(call, Code::Unavailable),
-            (Call::Modify(class), _) if class.name == "impossible" => failed(call, Code::InvalidArgument),
-            (Call::Modify(class), _) => Answer::Modify { class: class.name.clone(), result: Ok(()) },
-            (Call::Expand(target), _) if *target > gib(LARGEST_GIB) => failed(call, Code::OutOfRange),
-            (Call::Expand(target), Some(2)) => {
-                Answer::expanded(*target, Ok(Grown { capacity: gib(0), node_must_act: false }))
+            (Call::Modify(class), _) if class.name == "impossible" => {
+                failed(call, Code::InvalidArgument)
             }
+            (Call::Modify(class), _) => Answer::Modify {
+                class: class.name.clone(),
+                result: Ok(()),
+            },
+            (Call::Expand(target), _) if *target > gib(LARGEST_GIB) => {
+                failed(call, Code::OutOfRange)
+            }
+            (Call::Expand(target), Some(2)) => Answer::expanded(
+                *target,
+                Ok(Grown {
+                    capacity: gib(0),
+                    node_must_act: false,
+                }),
+            ),
             (Call::Expand(target), _) => {
                 let disk = &mut self.disks[index];
-                let node_must_act = self.needs_node && (*target > disk.size || !self.asks_for_node_once);
+                let node_must_act =
+                    self.needs_node && (*target > disk.size || !self.asks_for_node_once);
                 let wanted = target.bytes().unwrap() >> 30;
-                disk.size = disk.size.max(gib((wanted + self.rounds_to - 1) / self.rounds_to * self.rounds_to));
-                let answer = Answer::expanded(*target, Ok(Grown { capacity: disk.size, node_must_act }));
-                if mood.is_some() { failed(call, Code::Aborted) } else { answer }
+                disk.size = disk.size.max(gib(
+                    (wanted + self.rounds_to - 1) / self.rounds_to * self.rounds_to
+                ));
+                let answer = Answer::expanded(
+                    *target,
+                    Ok(Grown {
+                        capacity: disk.size,
+                        node_must_act,
+                    }),
+                );
+                if mood.is_some() {
+                    failed(call, Code::Aborted)
+                } else {
+                    answer
+                }
             }
         }
     }
 
-    pub fn judge_call(&mut self, cluster: &Cluster, index: usize, ticket: u64, call: &Call) -> Verdict {
-        let (Call::Expand(target), disk) = (call, &mut self.disks[index]) else { return Ok(()) };
+    pub fn judge_call(
+        &mut self,
+        server: &ApiServer,
+        index: usize,
+        ticket: u64,
+        call: &Call,
+    ) -> Verdict {
+        let (Call::Expand(target), disk) = (call, &mut self.disks[index]) else {
+            return Ok(());
+        };
         disk.open_call = Some(ticket);
-        let allocated = cluster.objects[index].0.resize.allocated;
+        let allocated = server.objects[index].0.resize.allocated;
         if Some(*target) > allocated && !disk.allocated_late {
-            return Err(format!("a call asks for {target}, and the allocation is {allocated:?}"));
+            return Err(format!(
+                "a call asks for {target}, and the allocation is {allocated:?}"
+            ));
         }
         Ok(())
     }
 
     pub fn heard(&mut self, index: usize, ticket: u64, answer: &Answer) {
-        if answer.failure_class().is_some_and(|class| class != FailureClass::Uncertain) {
+        if answer
+            .failure_class()
+            .is_some_and(|class| class != FailureClass::Uncertain)
+        {
             self.disks[index].open_call.take_if(|open| *open == ticket);
         }
     }
 
     /// After each request of a resizer's. `late` is one that was sent in an earlier Term.
-    pub fn judge_write(&mut self, before: &Objects, cluster: &Cluster, late: bool) -> Verdict {
+    pub fn judge_write(&mut self, before: &Objects, server: &ApiServer, late: bool) -> Verdict {
         let node_only = self.expansion == Expansion::NodeOnly;
-        for (((old, old_volume), (new, volume)), disk) in before.iter().zip(&cluster.objects).zip(&mut self.disks) {
+        for (((old, old_volume), (new, volume)), disk) in
+            before.iter().zip(&server.objects).zip(&mut self.disks)
+        {
             let (old, new) = (&old.resize, &new.resize);
             let may_echo = node_only && volume.capacity >= new.capacity;
             if new.capacity < old.capacity || (volume.capacity < old_volume.capacity && !may_echo) {
-                return Err(format!("recorded capacity fell: {old:?} to {new:?}, {old_volume:?} to {volume:?}"));
+                return Err(format!(
+                    "recorded capacity fell: {old:?} to {new:?}, {old_volume:?} to {volume:?}"
+                ));
             }
             if !node_only && new.capacity.max(volume.capacity) > disk.size {
-                return Err(format!("recorded capacity exceeds the disk's {}", disk.size));
+                return Err(format!(
+                    "recorded capacity exceeds the disk's {}",
+                    disk.size
+                ));
             }
             if new.capacity > old.capacity && disk.node_owed {
                 return Err("a recorded node step was lost".into());
             }
             if new.allocated != old.allocated {
-                let running = disk.open_call.take().is_some() && old.state == Some(ControllerResizeInProgress);
+                let running = disk.open_call.take().is_some()
+                    && old.state == Some(ControllerResizeInProgress);
                 if running && new.allocated < old.allocated && !late {
-                    return Err("the allocation was lowered while a call for more may still be running".into());
+                    return Err(
+                        "the allocation was lowered while a call for more may still be running"
+                            .into(),
+                    );
                 }
                 disk.allocated_late = late;
             }
-            let annotated = volume.pre_resize && !old_volume.pre_resize && volume.capacity > new.capacity;
+            let annotated =
+                volume.pre_resize && !old_volume.pre_resize && volume.capacity > new.capacity;
             disk.node_owed |= !late && annotated;
-            disk.node_owed |=
-                new.conditions.has(FileSystemResizePending) && !old.conditions.has(FileSystemResizePending);
+            disk.node_owed |= new.conditions.has(FileSystemResizePending)
+                && !old.conditions.has(FileSystemResizePending);
         }
         Ok(())
     }
 
     /// A claim with a feasible wish that has not come true.
-    pub fn unfinished<'a>(&self, cluster: &'a Cluster) -> Option<&'a (Claim, csi_resizer::model::Volume)> {
-        cluster.objects.iter().find(|(claim, volume)| {
-            let sized =
-                claim.request <= claim.resize.capacity && claim.resize.conditions.is_empty() && !volume.pre_resize;
-            let classed = claim.class == claim.modify.current && volume.class.as_deref() == claim.class.as_deref();
-            !(sized || claim.request > gib(LARGEST_GIB)) || !(classed || claim.class.as_deref() == Some("impossible"))
+    pub fn unfinished<'a>(
+        &self,
+        server: &'a ApiServer,
+    ) -> Option<&'a (Claim, csi_resizer::model::Volume)> {
+        server.objects.iter().find(|(claim, volume)| {
+            let sized = claim.request <= claim.resize.capacity
+                && claim.resize.conditions.is_empty()
+                && !volume.pre_resize;
+            let classed = claim.class == claim.modify.current
+                && volume.class.as_deref() == claim.class.as_deref();
+            !(sized || claim.request > gib(LARGEST_GIB))
+                || !(classed || claim.class.as_deref() == Some("impossible"))
         })
     }
 }

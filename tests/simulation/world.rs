@@ -1,29 +1,36 @@
 //! Virtual time, the network, and the faults.
 
 use super::{
-    cluster::{Cluster, Request, Response},
-    replica::{Replica, Signal},
-    storage::Storage,
+    api_server::{self, ApiServer, Request, Resource, Response},
+    replica::{Machine, Outgoing, Replica, Reply, whole},
+    storage::{Storage, failed},
 };
-use csi_resizer::decide::Call;
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
+use bytes::Bytes;
+use csi_resizer::{
+    decide::{Answer, Call},
+    model::{Code, FailureClass},
 };
+use futures::channel::mpsc;
+use std::{collections::BTreeMap, io, time::Duration};
+use tokio::sync::oneshot;
 
 pub const CLAIMS: usize = 2;
 const FAULTS_END: Duration = Duration::from_secs(180);
-const ALL_DONE_BY: Duration = Duration::from_secs(600);
+const ALL_DONE_BY: Duration = Duration::from_secs(700);
+/// The longest that the replicas run before what they sent is collected. It is short just after
+/// one has been told something.
+const STEP: Duration = Duration::from_millis(400);
+const SHORT_STEP: Duration = Duration::from_millis(5);
 
 pub type Verdict = Result<(), String>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sabotage {
-    /// The Term is not checked just before acting.
+    /// A frozen process's clock stops too, which blinds the fence.
     Fence,
-    /// Writes to claims and volumes are unconditional.
+    /// The API server ignores the version in a patch.
     Precondition,
-    /// Uncertain answers are taken as final.
+    /// Uncertain answers arrive as final ones.
     UncertainTarget,
 }
 
@@ -31,151 +38,212 @@ pub enum Sabotage {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Process(pub usize, pub u32);
 
-#[derive(Debug)]
-pub enum Event {
+type Stream = mpsc::UnboundedSender<io::Result<Bytes>>;
+
+/// A ticket tells when something was sent.
+enum Event {
     Fault,
     UserEdit,
     Kubelet,
-    /// A request reaches the API server. The ticket tells its sender's requests apart.
-    Arrive {
+    /// A request reaches the API server.
+    Serve {
         from: Process,
         ticket: u64,
         request: Request,
+        reply_to: oneshot::Sender<Reply>,
     },
+    /// With the process that it tells of the Lease, if it does.
+    Reply(Option<Process>, oneshot::Sender<Reply>, Reply),
+    WatchEvent(Stream, Bytes),
+    WatchEnd(Stream),
     /// The driver carries a call out.
     Drive {
-        from: Process,
         ticket: u64,
         claim: usize,
         call: Call,
+        reply_to: oneshot::Sender<Answer>,
     },
-    Tell(Process, Signal),
+    Answer {
+        ticket: u64,
+        claim: usize,
+        call: Call,
+        reply_to: oneshot::Sender<Answer>,
+        answer: Answer,
+    },
+}
+
+struct Watch {
+    resource: Resource,
+    stream: Stream,
+    /// When its latest event arrives. None overtakes another.
+    busy_until: Duration,
 }
 
 pub struct World {
     pub random: fastrand::Rng,
     pub now: Duration,
-    pub epoch: Instant,
-    pub sabotage: Option<Sabotage>,
-    pub cluster: Cluster,
+    pub server: ApiServer,
     pub storage: Storage,
     pub trace: bool,
     pub calls: u64,
     pub terms: u64,
+    /// A new process cannot know of a Lease that was deleted, and client-go ignores it. Such runs
+    /// have neither.
+    pub may_delete_lease: bool,
+    sabotage: Option<Sabotage>,
     /// The last ticket drawn before the latest Term began.
     term_began: u64,
     /// Of a message, per thousand.
     fault_rate: u32,
-    /// A new process cannot know of a Lease that was deleted, and client-go ignores it. Such runs have neither.
-    pub may_delete_lease: bool,
-    replicas: Vec<Replica>,
-    processes: Vec<Process>,
+    /// The replicas that have been told of a Lease.
+    know_the_lease: Vec<bool>,
+    watches: Vec<Watch>,
+    /// How much of the server's history the watches have been sent.
+    published: usize,
     queue: BTreeMap<(Duration, u64), Event>,
     serial: u64,
 }
 
 impl World {
     pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
+        // The sidecar draws its jitter from this thread's generator.
+        fastrand::seed(seed);
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut world = Self {
+        Self {
             now: Duration::ZERO,
-            epoch: Instant::now(),
-            sabotage,
-            cluster: Cluster::new(),
+            server: ApiServer::new(sabotage != Some(Sabotage::Precondition)),
             storage: Storage::new(&mut random),
             trace: false,
             calls: 0,
             terms: 0,
+            may_delete_lease: random.u8(..5) == 0,
+            sabotage,
             term_began: 0,
             fault_rate: random.choice([20, 100, 250]).unwrap(),
-            may_delete_lease: random.u8(..5) == 0,
-            replicas: Vec::new(),
-            processes: Vec::new(),
+            know_the_lease: vec![false; random.usize(2..=5)],
+            watches: Vec::new(),
+            published: 0,
             queue: BTreeMap::new(),
             serial: 0,
             random,
-        };
-        for index in 0..world.random.usize(2..=5) {
-            let replica = Replica::new(&mut world, index);
-            world.processes.push(replica.process);
-            world.replicas.push(replica);
         }
-        for event in [Event::Fault, Event::UserEdit, Event::Kubelet] {
-            world.schedule(Duration::from_secs(1), event);
-        }
-        world
     }
 
     pub fn run(&mut self) -> Verdict {
-        let mut replicas = std::mem::take(&mut self.replicas);
-        while let Some(((time, _), event)) = self.queue.pop_first() {
-            self.now = time;
-            if self.trace {
-                println!("{time:>10.3?} {event:?}");
-            }
-            self.handle(event, &mut replicas)?;
-            let leaders: Vec<_> = replicas.iter().filter(|it| it.has_term(self)).map(|it| it.process).collect();
-            if leaders.len() > 1 {
-                return Err(format!("{leaders:?} have valid Terms at once"));
+        let mut replicas = Vec::new();
+        for index in 0..self.know_the_lease.len() {
+            let machine = Machine::new(self, index);
+            replicas.push(Replica::boot(self, Process(index, 0), machine));
+        }
+        for event in [Event::Fault, Event::UserEdit, Event::Kubelet] {
+            self.schedule(Duration::from_secs(1), event);
+        }
+        let mut step = SHORT_STEP;
+        while self.now < ALL_DONE_BY && self.serial < 200_000 {
+            let next_event = self
+                .queue
+                .first_key_value()
+                .map_or(Duration::MAX, |((time, _), _)| *time);
+            self.now = next_event.min(self.now + std::mem::replace(&mut step, STEP));
+            self.run_replicas(&mut replicas)?;
+            while let Some(due) = self
+                .queue
+                .first_entry()
+                .filter(|entry| entry.key().0 <= self.now)
+            {
+                let event = due.remove();
+                if matches!(
+                    event,
+                    Event::Reply(..) | Event::WatchEvent(..) | Event::Answer { .. }
+                ) {
+                    step = SHORT_STEP;
+                }
+                self.handle(event, &mut replicas)?;
+                self.publish();
             }
             // The longest delay has passed by then, so nothing is left on its way.
-            if time > FAULTS_END + Duration::from_secs(60) && self.storage.unfinished(&self.cluster).is_none() {
+            if self.now > FAULTS_END + Duration::from_secs(60)
+                && self.storage.unfinished(&self.server).is_none()
+            {
                 return Ok(());
             }
-            if time > ALL_DONE_BY || self.serial > 200_000 {
-                break;
-            }
         }
-        Err(format!("stuck or spinning: {:?}", self.storage.unfinished(&self.cluster)))
-    }
-
-    pub fn is_stormy(&self) -> bool {
-        self.now < FAULTS_END
-    }
-
-    pub fn unlucky(&mut self) -> bool {
-        self.is_stormy() && self.random.u32(..1000) < self.fault_rate
+        Err(format!(
+            "stuck or spinning: {:?}",
+            self.storage.unfinished(&self.server)
+        ))
     }
 
     pub fn up_to(&mut self, millis: u64) -> Duration {
-        Duration::from_micros(self.random.u64(1..=millis * 1000))
+        Duration::from_millis(self.random.u64(1..=millis))
     }
 
-    /// Of one message. Now and then it outlasts a Lease.
-    pub fn latency(&mut self) -> Duration {
-        let longest = if self.unlucky() { self.random.choice([500, 3_000, 20_000]).unwrap() } else { 20 };
-        self.up_to(longest)
-    }
-
-    pub fn begin_term(&mut self) {
-        self.terms += 1;
-        self.term_began = self.serial;
-    }
-
-    pub fn ticket(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
-    }
-
-    pub fn schedule(&mut self, after: Duration, event: Event) {
-        let serial = self.ticket();
-        self.queue.insert((self.now + after, serial), event);
-    }
-
-    /// Over a network that may lose it.
-    pub fn transmit(&mut self, event: Event) {
-        if !(self.unlucky() && self.random.u8(..3) == 0) {
-            let latency = self.latency();
-            self.schedule(latency, event);
+    /// Nothing outside them changes while they run, so what they sent is judged by how things stand.
+    fn run_replicas(&mut self, replicas: &mut Vec<Replica>) -> Verdict {
+        // Upstream's replicas do no work here, so the rollout must end.
+        replicas.retain(|replica| self.is_stormy() || !replica.machine.runs_client_go);
+        for replica in replicas.iter_mut() {
+            replica.run_until(self.now, self.sabotage == Some(Sabotage::Fence));
+            if replica.has_begun_a_term() {
+                (self.terms, self.term_began) = (self.terms + 1, self.serial);
+                self.log(|| format!("{:?} begins a Term", replica.process));
+            }
+            for outgoing in replica.outbox.take() {
+                self.send(replica.process, outgoing)?;
+            }
+            if replica.has_exited() {
+                replica
+                    .shutdown
+                    .is_cancelled()
+                    .then_some(())
+                    .ok_or("a replica ended by itself")?;
+                self.restart(replica);
+            }
         }
+        let leaders: Vec<_> = replicas
+            .iter()
+            .filter(|it| it.has_term())
+            .map(|it| it.process)
+            .collect();
+        if leaders.len() > 1 && self.sabotage != Some(Sabotage::Fence) {
+            return Err(format!("{leaders:?} have valid Terms at once"));
+        }
+        Ok(())
     }
 
-    /// Sends a request, and tells its sender if no answer has come in time.
-    pub fn request(&mut self, from: Process, request: Request, limit: Duration) -> u64 {
+    fn send(&mut self, from: Process, outgoing: Outgoing) -> Verdict {
         let ticket = self.ticket();
-        self.transmit(Event::Arrive { from, ticket, request });
-        self.schedule(limit, Event::Tell(from, Signal::Response(ticket, Response::Failed)));
-        ticket
+        let (what, needs_a_term) = match &outgoing {
+            Outgoing::Http(request, _) => (
+                format!("{} {}", request.method, request.uri),
+                request.needs_a_term(),
+            ),
+            Outgoing::Grpc(claim, call, _) => (format!("{call:?} for {claim}"), true),
+        };
+        self.log(|| format!("{from:?} sends #{ticket}: {what}"));
+        if needs_a_term && self.server.holder != Some(from) {
+            return Err(format!("{from:?} started {what} without the Lease"));
+        }
+        match outgoing {
+            Outgoing::Http(request, reply_to) => self.transmit(Event::Serve {
+                from,
+                ticket,
+                request,
+                reply_to,
+            }),
+            Outgoing::Grpc(claim, call, reply_to) => {
+                self.calls += 1;
+                self.storage
+                    .judge_call(&self.server, claim, ticket, &call)?;
+                self.transmit(Event::Drive {
+                    ticket,
+                    claim,
+                    call,
+                    reply_to,
+                });
+            }
+        }
+        Ok(())
     }
 
     fn handle(&mut self, event: Event, replicas: &mut [Replica]) -> Verdict {
@@ -186,33 +254,194 @@ impl World {
                 self.repeat(Event::Fault, 25_000);
             }
             Event::UserEdit => {
-                self.storage.user_edit(&mut self.cluster, &mut self.random);
+                self.storage.user_edit(&mut self.server, &mut self.random);
                 self.repeat(Event::UserEdit, 10_000);
             }
             Event::Kubelet => {
-                self.storage.kubelet(&mut self.cluster, &mut self.random);
+                self.storage.kubelet(&mut self.server, &mut self.random);
                 self.repeat(Event::Kubelet, 4_000);
             }
-            Event::Arrive { from, ticket, request } => {
-                let conditional = self.sabotage != Some(Sabotage::Precondition);
-                let before = self.cluster.snapshot();
-                let mut response = self.cluster.serve(from, request, conditional);
-                self.storage.judge_write(&before, &self.cluster, ticket <= self.term_began)?;
-                if self.unlucky() && self.random.bool() {
-                    response = Response::Failed;
+            Event::Serve {
+                from,
+                ticket,
+                request,
+                reply_to,
+            } => {
+                let reply = self.serve(from, ticket, &request)?;
+                let tells_of_lease =
+                    request.method == "GET" && request.uri.contains("/leases/") && reply.0 == 200;
+                self.transmit(Event::Reply(
+                    tells_of_lease.then_some(from),
+                    reply_to,
+                    reply,
+                ));
+            }
+            Event::Reply(told, reply_to, reply) => {
+                if let (Ok(()), Some(process)) = (reply_to.send(reply), told) {
+                    self.know_the_lease[process.0] = true;
                 }
-                self.transmit(Event::Tell(from, Signal::Response(ticket, response)));
             }
-            Event::Drive { from, ticket, claim, call } => {
+            Event::WatchEvent(stream, _) if self.unlucky() && self.random.u8(..8) == 0 => {
+                stream
+                    .unbounded_send(Err(io::ErrorKind::ConnectionReset.into()))
+                    .ok();
+                stream.close_channel();
+            }
+            Event::WatchEvent(stream, bytes) => drop(stream.unbounded_send(Ok(bytes))),
+            Event::WatchEnd(stream) => stream.close_channel(),
+            Event::Drive {
+                ticket,
+                claim,
+                call,
+                reply_to,
+            } => {
                 let moody = self.is_stormy() && self.random.u8(..3) == 0;
-                let answer = self.storage.drive(claim, &call, moody.then_some(&mut self.random));
-                self.transmit(Event::Tell(from, Signal::Answer(ticket, answer)));
+                let answer = self
+                    .storage
+                    .drive(claim, &call, moody.then_some(&mut self.random));
+                self.transmit(Event::Answer {
+                    ticket,
+                    claim,
+                    call,
+                    reply_to,
+                    answer,
+                });
             }
-            Event::Tell(process, signal) => replicas[process.0].tell(self, process, signal)?,
+            Event::Answer {
+                ticket,
+                claim,
+                call,
+                reply_to,
+                answer,
+            } => {
+                self.log(|| format!("#{ticket} is answered: {answer:?}"));
+                let disguised = self.sabotage == Some(Sabotage::UncertainTarget)
+                    && answer.failure_class() == Some(FailureClass::Uncertain);
+                if reply_to
+                    .send(if disguised {
+                        failed(&call, Code::Internal)
+                    } else {
+                        answer.clone()
+                    })
+                    .is_ok()
+                {
+                    self.storage.heard(claim, ticket, &answer);
+                }
+            }
         }
-
-        self.publish();
         Ok(())
+    }
+
+    fn serve(&mut self, from: Process, ticket: u64, request: &Request) -> Result<Reply, String> {
+        let before = self.server.objects.clone();
+        let mut response = self.server.serve(from, request);
+        self.log(|| {
+            format!(
+                "#{ticket} is served: {}",
+                String::from_utf8_lossy(&request.body)
+            )
+        });
+        self.storage
+            .judge_write(&before, &self.server, ticket <= self.term_began)?;
+        if self.unlucky() && self.random.bool() {
+            response = api_server::status(self.random.choice([429, 500]).unwrap());
+        }
+        Ok(match response {
+            Response::Whole(code, body) => whole(code, body),
+            Response::Watch(resource, events, seconds) => {
+                let (stream, chunks) = mpsc::unbounded();
+                events
+                    .into_iter()
+                    .for_each(|event| stream.unbounded_send(Ok(event)).unwrap());
+                self.schedule(
+                    Duration::from_secs(seconds),
+                    Event::WatchEnd(stream.clone()),
+                );
+                self.watches.push(Watch {
+                    resource,
+                    stream,
+                    busy_until: self.now,
+                });
+                (200, chunks)
+            }
+        })
+    }
+
+    /// Each watch hears of each change in its own time.
+    fn publish(&mut self) {
+        let mut watches = std::mem::take(&mut self.watches);
+        watches.retain(|watch| !watch.stream.is_closed());
+        while let Some((resource, _, event)) = self.server.history.get(self.published).cloned() {
+            self.published += 1;
+            if resource != Resource::Leases {
+                self.log(|| format!("the objects are now {:?}", self.server.objects));
+            }
+            for watch in watches
+                .iter_mut()
+                .filter(|watch| watch.resource == resource)
+            {
+                watch.busy_until = watch.busy_until.max(self.now + self.latency());
+                self.schedule(
+                    watch.busy_until - self.now,
+                    Event::WatchEvent(watch.stream.clone(), event.clone()),
+                );
+            }
+        }
+        self.watches = watches;
+    }
+
+    fn strike(&mut self, replicas: &mut [Replica]) {
+        let leader = replicas.iter().position(Replica::has_term);
+        let index = leader
+            .filter(|_| self.random.u8(..4) > 0)
+            .unwrap_or_else(|| self.random.usize(..replicas.len()));
+        let settled = self.now.as_secs() > 60 && self.know_the_lease.iter().all(|knows| *knows);
+        let (replica, fault) = (&mut replicas[index], self.random.u8(..7));
+        self.log(|| format!("fault {fault} strikes {:?}", replica.process));
+        match fault {
+            0 if self.may_delete_lease && settled && !self.server.lease_was_deleted => {
+                self.server.delete_lease()
+            }
+            0 | 1 if !self.may_delete_lease => self.restart(replica),
+            2 if !self.may_delete_lease && !replica.machine.runs_client_go => {
+                replica.shutdown.cancel()
+            }
+            3 => replica.lose_driver(),
+            _ => replica.frozen_until = self.now + self.up_to(30_000),
+        }
+    }
+
+    fn restart(&mut self, replica: &mut Replica) {
+        let Process(index, restarts) = replica.process;
+        *replica = Replica::boot(self, Process(index, restarts + 1), replica.machine);
+    }
+
+    fn is_stormy(&self) -> bool {
+        self.now < FAULTS_END
+    }
+
+    fn unlucky(&mut self) -> bool {
+        self.is_stormy() && self.random.u32(..1000) < self.fault_rate
+    }
+
+    /// Of one message. Now and then it outlasts a Lease.
+    fn latency(&mut self) -> Duration {
+        let longest = if self.unlucky() {
+            self.random.choice([500, 3_000, 20_000]).unwrap()
+        } else {
+            20
+        };
+        self.up_to(longest)
+    }
+
+    fn ticket(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn schedule(&mut self, after: Duration, event: Event) {
+        let serial = self.ticket();
+        self.queue.insert((self.now + after, serial), event);
     }
 
     fn repeat(&mut self, event: Event, within_millis: u64) {
@@ -220,28 +449,17 @@ impl World {
         self.schedule(delay, event);
     }
 
-    /// Watch events: each replica hears of each change in its own time.
-    fn publish(&mut self) {
-        for change in std::mem::take(&mut self.cluster.changes) {
-            for process in self.processes.clone() {
-                let latency = self.latency();
-                self.schedule(latency, Event::Tell(process, Signal::Changed(change.clone())));
-            }
+    /// Over a network that may lose it.
+    fn transmit(&mut self, event: Event) {
+        if !(self.unlucky() && self.random.u8(..6) == 0) {
+            let latency = self.latency();
+            self.schedule(latency, event);
         }
     }
 
-    fn strike(&mut self, replicas: &mut [Replica]) {
-        let leader = replicas.iter().position(|replica| replica.has_term(self));
-        let index = leader.filter(|_| self.random.u8(..4) > 0).unwrap_or_else(|| self.random.usize(..replicas.len()));
-        let settled = self.now.as_secs() > 60 && replicas.iter().all(Replica::knows_the_lease);
-        match self.random.u8(..6) {
-            0 if self.may_delete_lease && settled && !self.cluster.lease_was_deleted => self.cluster.delete_lease(),
-            0 | 1 if !self.may_delete_lease => {
-                replicas[index].crash(self);
-                self.processes[index] = replicas[index].process;
-            }
-            2 => self.schedule(Duration::ZERO, Event::Tell(replicas[index].process, Signal::Resign)),
-            _ => replicas[index].paused_until = self.now + self.up_to(30_000),
+    fn log(&self, line: impl FnOnce() -> String) {
+        if self.trace {
+            println!("{:>10.3?} {}", self.now, line());
         }
     }
 }

@@ -27,7 +27,9 @@ pub async fn run(program: &Path, keep: bool) -> Result<()> {
         "  Real:      Kubernetes 1.{} with RBAC on, and csi-resizer under the roles in deploy/.",
         plane.binaries.minor
     );
-    println!("  Simulated: the CSI driver (like EBS, {DRIVER_LATENCY:?} a call), and kubelet's last step.");
+    println!(
+        "  Simulated: the CSI driver (like EBS, {DRIVER_LATENCY:?} a call), and kubelet's last step."
+    );
     without_election(&Scene::named(plane.clone(), program, "unelected").await).await;
 
     let scene = Scene::named(plane, program, "demo").await;
@@ -46,16 +48,26 @@ async fn without_election(scene: &Scene) {
     println!("\n1. Two replicas without --leader-election, and five claims to grow");
     scene.driver.set_latency(DRIVER_LATENCY);
     let _replicas = [scene.pod().lead().await, scene.pod().lead().await];
-    let claims = futures::future::join_all(["a", "b", "c", "d", "e"].map(|name| scene.claim(name, "100Gi"))).await;
+    let claims =
+        futures::future::join_all(["a", "b", "c", "d", "e"].map(|name| scene.claim(name, "100Gi")))
+            .await;
     futures::future::join_all(claims.iter().map(|pvc| pvc.grow("150Gi"))).await;
     let calls = scene.driver.all_calls().len();
-    println!("  The driver got {calls} calls for {} resizes: {} were duplicates.", claims.len(), calls - claims.len());
+    println!(
+        "  The driver got {calls} calls for {} resizes: {} were duplicates.",
+        claims.len(),
+        calls - claims.len()
+    );
 }
 
 async fn with_election(scene: &Scene) -> Result<(Vec<Replica>, Pvc)> {
     println!("\n2. Three replicas with --leader-election");
     let replicas: Vec<_> = (0..3).map(|_| scene.pod().electing().start()).collect();
-    println!("  {} holds the Lease kube-system/{}.", replicas[leader(&replicas).await].id(), scene.lease_name());
+    println!(
+        "  {} holds the Lease kube-system/{}.",
+        replicas[leader(&replicas).await].id(),
+        scene.lease_name()
+    );
     for replica in &replicas {
         replica.until_logged("The Lease has changed hands").await;
     }
@@ -66,7 +78,10 @@ async fn with_election(scene: &Scene) -> Result<(Vec<Replica>, Pvc)> {
 
 async fn hand_over(scene: &Scene, replicas: &mut Vec<Replica>, pvc: &Pvc) -> Result<()> {
     let mut old = replicas.remove(leader(replicas).await);
-    println!("\n3. The leader, {}, gets SIGTERM, as in a rolling update", old.id());
+    println!(
+        "\n3. The leader, {}, gets SIGTERM, as in a rolling update",
+        old.id()
+    );
     let stopped = Instant::now();
     let status = old.terminate().await;
     let new = leader(replicas).await;
@@ -83,11 +98,19 @@ async fn recover(scene: &Scene, pvc: &Pvc) -> Result<()> {
     pvc.request("250Ti").await;
     pvc.until_state("ControllerResizeInfeasible").await;
     let mut status = Command::new(&scene.program);
-    status.args(["status", &pvc.name, "-n", &scene.name]).env("KUBECONFIG", scene.plane.admin_kubeconfig());
+    status
+        .args(["status", &pvc.name, "-n", &scene.name])
+        .env("KUBECONFIG", scene.plane.admin_kubeconfig());
     let output = process::output(status).await;
-    ensure!(output.status.success(), "status failed: {}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "status failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     println!("  $ csi-resizer status {} -n {}", pvc.name, scene.name);
-    String::from_utf8(output.stdout)?.lines().for_each(|line| println!("    {line}"));
+    String::from_utf8(output.stdout)?
+        .lines()
+        .for_each(|line| println!("    {line}"));
     println!("\n5. A smaller request recovers");
     grow(scene, pvc, "250Gi").await
 }
@@ -95,24 +118,50 @@ async fn recover(scene: &Scene, pvc: &Pvc) -> Result<()> {
 async fn grow(scene: &Scene, pvc: &Pvc, size: &str) -> Result<()> {
     let (calls_before, events_before) = (scene.driver.calls(&pvc.handle).len(), pvc.events().await);
     let handovers = |events: &[Event]| {
-        events.iter().filter(|it| it.reason == "FileSystemResizeRequired").map(|it| it.count).sum::<u64>()
+        events
+            .iter()
+            .filter(|it| it.reason == "FileSystemResizeRequired")
+            .map(|it| it.count)
+            .sum::<u64>()
     };
-    println!("  The claim has {}, and now requests {size}.", capacity(&pvc.get().await));
+    println!(
+        "  The claim has {}, and now requests {size}.",
+        capacity(&pvc.get().await)
+    );
     let claim = pvc.grow(size).await;
-    let told =
-        async || Some(pvc.events().await).filter(|now| handovers(now) > handovers(&events_before)).ok_or("none".into());
+    let told = async || {
+        Some(pvc.events().await)
+            .filter(|now| handovers(now) > handovers(&events_before))
+            .ok_or("none".into())
+    };
     let events = wait::until("the last event", told).await;
 
-    let callers: Vec<_> =
-        scene.driver.calls(&pvc.handle).into_iter().skip(calls_before).map(|call| call.replica).collect();
-    println!("  ControllerExpandVolume calls: {}, by {}.", callers.len(), callers.join(" and "));
+    let callers: Vec<_> = scene
+        .driver
+        .calls(&pvc.handle)
+        .into_iter()
+        .skip(calls_before)
+        .map(|call| call.replica)
+        .collect();
+    println!(
+        "  ControllerExpandVolume calls: {}, by {}.",
+        callers.len(),
+        callers.join(" and ")
+    );
     println!(
         "  The volume has {}, and the claim's conditions are {}.",
         volume_capacity(&pvc.get_volume().await),
         conditions(&claim).join(", ")
     );
-    for (_, event) in events.iter().enumerate().filter(|(at, event)| events_before.get(*at) != Some(event)) {
-        println!("    {:8}{:26}{} (x{})", event.kind, event.reason, event.message, event.count);
+    for (_, event) in events
+        .iter()
+        .enumerate()
+        .filter(|(at, event)| events_before.get(*at) != Some(event))
+    {
+        println!(
+            "    {:8}{:26}{} (x{})",
+            event.kind, event.reason, event.message, event.count
+        );
     }
     println!(
         "  Kubelet (simulated) finishes: the claim has {}.",
@@ -124,10 +173,18 @@ async fn grow(scene: &Scene, pvc: &Pvc, size: &str) -> Result<()> {
 
 /// Plays kubelet until Ctrl-C.
 async fn stay(scene: &Scene) -> Result<()> {
-    let (kubeconfig, kubectl) = (scene.plane.admin_kubeconfig(), &scene.plane.binaries.kubectl);
-    let folders = [kubectl, &scene.program].map(|program| program.parent().unwrap_or(program).display().to_string());
+    let (kubeconfig, kubectl) = (
+        scene.plane.admin_kubeconfig(),
+        &scene.plane.binaries.kubectl,
+    );
+    let folders = [kubectl, &scene.program]
+        .map(|program| program.parent().unwrap_or(program).display().to_string());
     println!("\nThe cluster stays up until Ctrl-C. In another terminal:");
-    println!("  export KUBECONFIG={} PATH={}:$PATH", kubeconfig.display(), folders.join(":"));
+    println!(
+        "  export KUBECONFIG={} PATH={}:$PATH",
+        kubeconfig.display(),
+        folders.join(":")
+    );
     println!(
         r#"  kubectl patch pvc data -n demo -p '{{"spec":{{"resources":{{"requests":{{"storage":"300Gi"}}}}}}}}'"#
     );
@@ -137,13 +194,20 @@ async fn stay(scene: &Scene) -> Result<()> {
             let claims = async || {
                 scene
                     .api
-                    .request("GET", "/api/v1/namespaces/demo/persistentvolumeclaims", None)
+                    .request(
+                        "GET",
+                        "/api/v1/namespaces/demo/persistentvolumeclaims",
+                        None,
+                    )
                     .await
                     .map_err(|it| it.message)
             };
             let claims = wait::until("the claims", claims).await;
             tokio::time::sleep(Duration::from_secs(2)).await;
-            for claim in testbed::objects::items(&claims["items"]).iter().filter(|claim| awaits_node(claim)) {
+            for claim in testbed::objects::items(&claims["items"])
+                .iter()
+                .filter(|claim| awaits_node(claim))
+            {
                 Kubelet::Current.finish(&scene.api, claim).await.ok();
             }
         }

@@ -40,7 +40,9 @@ async fn main() -> Result<()> {
         Lab::Demo { keep } => demo::run(&build(AS_RUNNING)?, keep).await,
         Lab::Suite(args) => suite::run(&args),
         Lab::Soak(args) => soak::run(&build(AS_RUNNING)?, &args).await,
-        Lab::Benchmark(args) => benchmark::run(build(&["--release", "--package=csi-resizer"])?, &args).await,
+        Lab::Benchmark(args) => {
+            benchmark::run(build(&["--release", "--package=csi-resizer"])?, &args).await
+        }
     }
 }
 
@@ -48,9 +50,13 @@ fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(testbed::manifests::repository());
     // What `cargo run` set for this program would make build scripts look out of date.
-    let own =
-        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") || name == "OUT_DIR";
-    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(own) {
+    let own = |name: &String| {
+        name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") || name == "OUT_DIR"
+    };
+    for name in std::env::vars_os()
+        .filter_map(|(name, _)| name.into_string().ok())
+        .filter(own)
+    {
         cargo.env_remove(name);
     }
     cargo
@@ -59,11 +65,20 @@ fn cargo() -> Command {
 /// Builds the product, and returns a copy of it that a later build cannot change.
 fn build(flags: &[&str]) -> Result<PathBuf> {
     let mut build = cargo();
-    build.args(["build", "--bin=csi-resizer", "--message-format=json-render-diagnostics"]).args(flags);
+    build
+        .args([
+            "build",
+            "--bin=csi-resizer",
+            "--message-format=json-render-diagnostics",
+        ])
+        .args(flags);
     let output = build.stderr(Stdio::inherit()).output()?;
     ensure!(output.status.success(), "csi-resizer does not build");
-    let executable =
-        |line: &str| serde_json::from_str::<serde_json::Value>(line).ok()?["executable"].as_str().map(PathBuf::from);
+    let executable = |line: &str| {
+        serde_json::from_str::<serde_json::Value>(line).ok()?["executable"]
+            .as_str()
+            .map(PathBuf::from)
+    };
     let built = String::from_utf8(output.stdout)?
         .lines()
         .filter_map(executable)

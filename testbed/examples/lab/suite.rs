@@ -29,13 +29,25 @@ pub struct Args {
 }
 
 pub fn run(Args { version, filters }: &Args) -> Result<()> {
-    let minor = parse_minor(version).with_context(|| format!("{version:?} is not a version such as 1.33"))?;
+    let minor = parse_minor(version)
+        .with_context(|| format!("{version:?} is not a version such as 1.33"))?;
     let mut test = super::cargo();
-    test.env(VERSION_VARIABLE, version).args(["test", "--test=all", "--"]).args(filters);
-    for (_, names) in [(32, &NEED_1_32[..]), (34, &NEED_1_34)].into_iter().filter(|(needed, _)| minor < *needed) {
-        println!("Kubernetes {version} lacks what these test, so they are left out: {}", names.join(" "));
+    test.env(VERSION_VARIABLE, version)
+        .args(["test", "--test=all", "--"])
+        .args(filters);
+    for (_, names) in [(32, &NEED_1_32[..]), (34, &NEED_1_34)]
+        .into_iter()
+        .filter(|(needed, _)| minor < *needed)
+    {
+        println!(
+            "Kubernetes {version} lacks what these test, so they are left out: {}",
+            names.join(" ")
+        );
         test.args(names.iter().map(|name| format!("--skip={name}")));
     }
-    ensure!(test.status()?.success(), "the suite failed on Kubernetes {version}");
+    ensure!(
+        test.status()?.success(),
+        "the suite failed on Kubernetes {version}"
+    );
     Ok(())
 }

@@ -9,12 +9,23 @@ const ROW: f64 = 26.0;
 const TOP: f64 = 48.0;
 
 pub fn draw(results: &Results) -> String {
-    let rows = results.0.iter().filter_map(|row| Some((row, row.ratio()?, row.target?)));
+    let rows = results
+        .0
+        .iter()
+        .filter_map(|row| Some((row, row.ratio()?, row.target?)));
     let mut body = String::new();
     let mut y = TOP;
     for (row, ratio, target) in rows {
-        let colour = if ratio <= target { "#1a6fb5" } else { "#c8401e" };
-        let (bar, mark, text_y) = ((ratio.min(1.2) * WHOLE).max(1.0), LABELS + target * WHOLE, y + 13.0);
+        let colour = if ratio <= target {
+            "#1a6fb5"
+        } else {
+            "#c8401e"
+        };
+        let (bar, mark, text_y) = (
+            (ratio.min(1.2) * WHOLE).max(1.0),
+            LABELS + target * WHOLE,
+            y + 13.0,
+        );
         let [ours, theirs] = [0, 1].map(|program| row.median(program).unwrap_or_default());
         body += &format!(
             r##"<text x="{}" y="{text_y}" text-anchor="end">{}</text>

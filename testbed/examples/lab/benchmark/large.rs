@@ -17,32 +17,57 @@ const IDLE: Duration = Duration::from_secs(30);
 pub async fn start_up(bench: &mut Bench, population: &mut Population, runs: usize) {
     for (run, program) in bench.turns(runs) {
         let (seconds, replica) = cold_start(bench, population, bench.pod(program, &[])).await;
-        bench.results.add(("Cold start to first resize at 10,000, default flags", "s", Some(1.0)), program, seconds);
+        bench.results.add(
+            (
+                "Cold start to first resize at 10,000, default flags",
+                "s",
+                Some(1.0),
+            ),
+            program,
+            seconds,
+        );
         let before = replica.process.cpu();
         let touch = async |number| {
             let label = json!({"metadata": {"labels": {"run": format!("{run}-{program}")}}});
-            bench.scene.api.patch(&population.pod_path(number), label).await;
+            bench
+                .scene
+                .api
+                .patch(&population.pod_path(number), label)
+                .await;
         };
-        futures::stream::iter(0..2000).for_each_concurrent(8, touch).await;
+        futures::stream::iter(0..2000)
+            .for_each_concurrent(8, touch)
+            .await;
         let cpu = (replica.process.cpu() - before).as_secs_f64() * 1000.0;
         bench.results.add(
             ("Peak RSS at 10,000, default flags", "MiB", Some(0.07)),
             program,
             replica.process.memory("VmHWM"),
         );
-        bench.results.add(("CPU during 2,000 pod updates", "ms", Some(0.1)), program, cpu);
+        bench.results.add(
+            ("CPU during 2,000 pod updates", "ms", Some(0.1)),
+            program,
+            cpu,
+        );
     }
     for (_, program) in bench.turns(runs) {
         let before = quiet(bench).await;
-        let (seconds, replica) = cold_start(bench, population, bench.pod(program, &CHART_FLAGS)).await;
+        let (seconds, replica) =
+            cold_start(bench, population, bench.pod(program, &CHART_FLAGS)).await;
         bench.results.add(
             ("Peak RSS at 10,000, the chart's flags", "MiB", Some(0.15)),
             program,
             replica.process.memory("VmHWM"),
         );
-        bench.results.add(("Cold start at 10,000, the chart's flags", "s", None), program, seconds);
+        bench.results.add(
+            ("Cold start at 10,000, the chart's flags", "s", None),
+            program,
+            seconds,
+        );
         let cpu = (quiet(bench).await - before).as_secs_f64();
-        bench.results.add(("API server CPU for that start", "s", None), program, cpu);
+        bench
+            .results
+            .add(("API server CPU for that start", "s", None), program, cpu);
         bench.retire([replica]).await;
     }
     for (_, program) in bench.turns(runs.min(2)) {
@@ -52,21 +77,50 @@ pub async fn start_up(bench: &mut Bench, population: &mut Population, runs: usiz
 }
 
 pub async fn handovers(bench: &mut Bench, population: &mut Population, runs: usize) {
-    let release = ["--leader-election", "--feature-gates=ReleaseLeaderElectionOnExit=true"];
+    let release = [
+        "--leader-election",
+        "--feature-gates=ReleaseLeaderElectionOnExit=true",
+    ];
     let ways = [
-        (("SIGTERM of the leader to the next resize, at 10,000", "s", Some(0.02)), Signal::TERM, &release[..1]),
-        (("SIGKILL of the leader to the next resize, at 10,000", "s", Some(0.75)), Signal::KILL, &release[..1]),
-        (("SIGTERM, with ReleaseLeaderElectionOnExit=true", "s", None), Signal::TERM, &release),
+        (
+            (
+                "SIGTERM of the leader to the next resize, at 10,000",
+                "s",
+                Some(0.02),
+            ),
+            Signal::TERM,
+            &release[..1],
+        ),
+        (
+            (
+                "SIGKILL of the leader to the next resize, at 10,000",
+                "s",
+                Some(0.75),
+            ),
+            Signal::KILL,
+            &release[..1],
+        ),
+        (
+            ("SIGTERM, with ReleaseLeaderElectionOnExit=true", "s", None),
+            Signal::TERM,
+            &release,
+        ),
     ];
     for (measure, signal, flags) in ways {
         for (run, program) in bench.turns(runs) {
             let [mut leader, standby] = pair(bench, population, program, flags).await;
             // The signal comes at evenly spread points between two renewals, the same for both programs.
-            let renewals =
-                || leader.requests().iter().filter(|it| it.resource == "leases" && it.verb == "update").count();
+            let renewals = || {
+                leader
+                    .requests()
+                    .iter()
+                    .filter(|it| it.resource == "leases" && it.verb == "update")
+                    .count()
+            };
             let before = renewals();
             wait::until_true("a renewal", || renewals() > before).await;
-            tokio::time::sleep(Duration::from_secs(5).mul_f64((run as f64 + 0.5) / runs as f64)).await;
+            tokio::time::sleep(Duration::from_secs(5).mul_f64((run as f64 + 0.5) / runs as f64))
+                .await;
             let pvc = [population.fresh()];
             let stop_then_request = async {
                 leader.process.signal(signal);
@@ -81,8 +135,11 @@ pub async fn handovers(bench: &mut Bench, population: &mut Population, runs: usi
 }
 
 pub async fn scale(bench: &mut Bench, population: &mut Population, runs: usize) -> Result<()> {
-    for (label, count) in [("10,000 claims", 10_000), ("100,000 claims", 100_000), ("100,000, 90% another driver's", 0)]
-    {
+    for (label, count) in [
+        ("10,000 claims", 10_000),
+        ("100,000 claims", 100_000),
+        ("100,000, 90% another driver's", 0),
+    ] {
         match count {
             10_000 => {}
             0 => population.disown(10_000).await?,
@@ -97,17 +154,28 @@ pub async fn scale(bench: &mut Bench, population: &mut Population, runs: usize) 
 
 async fn at_scale(bench: &mut Bench, population: &mut Population, label: &str) {
     let (seconds, replica) = cold_start(bench, population, bench.pod(0, &UNTHROTTLED)).await;
-    let (claims, at_start): (Vec<_>, _) = ((0..200).map(|_| population.fresh()).collect(), replica.process.cpu());
+    let (claims, at_start): (Vec<_>, _) = (
+        (0..200).map(|_| population.fresh()).collect(),
+        replica.process.cpu(),
+    );
     bench.resize(&claims).await;
-    claims[claims.len() - 1].until_event("FileSystemResizeRequired").await;
+    claims[claims.len() - 1]
+        .until_event("FileSystemResizeRequired")
+        .await;
     let figures = [
         ("cold start", "s", seconds),
         ("CPU for that start", "s", at_start.as_secs_f64()),
         ("peak RSS", "MiB", replica.process.memory("VmHWM")),
-        ("CPU per resize", "ms", (replica.process.cpu() - at_start).as_secs_f64() * 1000.0 / 200.0),
+        (
+            "CPU per resize",
+            "ms",
+            (replica.process.cpu() - at_start).as_secs_f64() * 1000.0 / 200.0,
+        ),
     ];
     for (name, unit, value) in figures {
-        bench.results.add((&format!("{label}: {name}"), unit, None), 0, value);
+        bench
+            .results
+            .add((&format!("{label}: {name}"), unit, None), 0, value);
     }
 }
 
@@ -125,41 +193,82 @@ async fn quiet(bench: &Bench) -> Duration {
         let before = bench.api_server_cpu();
         tokio::time::sleep(Duration::from_millis(300)).await;
         let after = bench.api_server_cpu();
-        (after - before < Duration::from_millis(30)).then_some(after).ok_or("it is busy".into())
+        (after - before < Duration::from_millis(30))
+            .then_some(after)
+            .ok_or("it is busy".into())
     })
     .await
 }
 
 /// A leader at work, and a standby that has read the Lease.
-async fn pair(bench: &Bench, population: &mut Population, program: usize, flags: &[&str]) -> [Replica; 2] {
+async fn pair(
+    bench: &Bench,
+    population: &mut Population,
+    program: usize,
+    flags: &[&str],
+) -> [Replica; 2] {
     let (_, leader) = cold_start(bench, population, bench.pod(program, flags)).await;
     let standby = bench.pod(program, flags).start();
-    wait::until_true("a standby", || standby.requests().iter().any(|request| request.resource == "leases")).await;
+    wait::until_true("a standby", || {
+        standby
+            .requests()
+            .iter()
+            .any(|request| request.resource == "leases")
+    })
+    .await;
     [leader, standby]
 }
 
 async fn idle_pair(bench: &mut Bench, population: &mut Population, program: usize) {
     let before = quiet(bench).await;
     let replicas = pair(bench, population, program, &CHART_FLAGS).await;
-    let requests = || replicas.iter().map(|replica| replica.requests().len()).sum::<usize>() as f64;
+    let requests = || {
+        replicas
+            .iter()
+            .map(|replica| replica.requests().len())
+            .sum::<usize>() as f64
+    };
     let (started, at_start) = (quiet(bench).await, requests());
     tokio::time::sleep(IDLE).await;
     let per_minute = 60.0 / IDLE.as_secs_f64();
     let idle = (bench.api_server_cpu() - started).as_secs_f64() * per_minute;
     let figures = [
-        ("Leader and standby starting: API server CPU", "s", (started - before).as_secs_f64()),
+        (
+            "Leader and standby starting: API server CPU",
+            "s",
+            (started - before).as_secs_f64(),
+        ),
         ("Leader and standby starting: requests", "", at_start),
-        ("Leader and standby idle: API server CPU a minute, its own upkeep included", "s", idle),
-        ("Leader and standby idle: requests a minute", "", (requests() - at_start) * per_minute),
-        ("Standby RSS at 10,000", "MiB", replicas[1].process.memory("VmRSS")),
+        (
+            "Leader and standby idle: API server CPU a minute, its own upkeep included",
+            "s",
+            idle,
+        ),
+        (
+            "Leader and standby idle: requests a minute",
+            "",
+            (requests() - at_start) * per_minute,
+        ),
+        (
+            "Standby RSS at 10,000",
+            "MiB",
+            replicas[1].process.memory("VmRSS"),
+        ),
     ];
-    figures.into_iter().for_each(|(name, unit, value)| bench.results.add((name, unit, None), program, value));
+    figures
+        .into_iter()
+        .for_each(|(name, unit, value)| bench.results.add((name, unit, None), program, value));
     bench.retire(replicas).await;
 }
 
 /// Ours only: every watch is told once that it is too old.
 async fn relist(bench: &mut Bench, population: &mut Population) {
-    let (_, replica) = cold_start(bench, population, bench.pod(0, &UNTHROTTLED).relayed().await).await;
+    let (_, replica) = cold_start(
+        bench,
+        population,
+        bench.pod(0, &UNTHROTTLED).relayed().await,
+    )
+    .await;
     let before = replica.process.memory("VmHWM");
     let mut stale = vec!["persistentvolumes", "persistentvolumeclaims"];
     replica.relay().set_rule(move |it| {
@@ -170,9 +279,18 @@ async fn relist(bench: &mut Bench, population: &mut Population) {
             .map(|_| Fault::Refuse(410))
     });
     replica.relay().close_connections();
-    let watches = |resource| replica.relay().seen().iter().filter(|it| it.is_watch_of(resource)).count();
-    wait::until_true("both relists", || watches("persistentvolumes") >= 3 && watches("persistentvolumeclaims") >= 3)
-        .await;
+    let watches = |resource| {
+        replica
+            .relay()
+            .seen()
+            .iter()
+            .filter(|it| it.is_watch_of(resource))
+            .count()
+    };
+    wait::until_true("both relists", || {
+        watches("persistentvolumes") >= 3 && watches("persistentvolumeclaims") >= 3
+    })
+    .await;
     bench.results.add(
         ("Peak RSS at 10,000: growth from a relist", "MiB", None),
         0,

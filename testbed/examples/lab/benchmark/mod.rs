@@ -65,7 +65,11 @@ pub struct Args {
     /// Runs of the bursts that a rate limit stretches past a minute
     #[arg(long, default_value = "2")]
     slow_runs: usize,
-    #[arg(long, value_delimiter = ',', default_value = "small,throttled,recovery,large,handover")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "small,throttled,recovery,large,handover"
+    )]
     parts: Vec<Part>,
     /// Where to draw the ratios, as SVG
     #[arg(long, requires = "upstream")]
@@ -80,11 +84,26 @@ struct Bench {
 }
 
 pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
-    ensure!(args.runs > 0 && args.slow_runs > 0, "there must be at least one run");
-    ensure!(args.upstream.as_ref().is_none_or(|path| path.is_file()), "--upstream names no file");
-    let scene = Scene::named(ControlPlane::start(Audit::Requests, &[]).await?, &ours, "benchmark").await;
+    ensure!(
+        args.runs > 0 && args.slow_runs > 0,
+        "there must be at least one run"
+    );
+    ensure!(
+        args.upstream.as_ref().is_none_or(|path| path.is_file()),
+        "--upstream names no file"
+    );
+    let scene = Scene::named(
+        ControlPlane::start(Audit::Requests, &[]).await?,
+        &ours,
+        "benchmark",
+    )
+    .await;
     let programs = [ours].into_iter().chain(args.upstream.clone()).collect();
-    let mut bench = Bench { scene, programs, results: Results::default() };
+    let mut bench = Bench {
+        scene,
+        programs,
+        results: Results::default(),
+    };
     let has = |part| args.parts.contains(&part);
     if has(Part::Throttled) {
         bursts::throttled(&mut bench, args.slow_runs).await;
@@ -97,7 +116,9 @@ pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
     }
     if has(Part::Large) || has(Part::Handover) || has(Part::Scale) {
         let mut population = population::Population::new(&bench.scene).await?;
-        population.grow_to(10_000, has(Part::Large) || has(Part::Handover)).await?;
+        population
+            .grow_to(10_000, has(Part::Large) || has(Part::Handover))
+            .await?;
         if has(Part::Large) {
             large::start_up(&mut bench, &mut population, args.runs).await;
         }
@@ -109,7 +130,9 @@ pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
         }
     }
     println!("\n{}", bench.results.table());
-    args.chart.iter().try_for_each(|path| std::fs::write(path, chart::draw(&bench.results)))?;
+    args.chart
+        .iter()
+        .try_for_each(|path| std::fs::write(path, chart::draw(&bench.results)))?;
     Ok(())
 }
 
@@ -117,27 +140,48 @@ impl Bench {
     /// Run by run, each program in turn, with the order reversed every other time.
     fn turns(&self, runs: usize) -> Vec<(usize, usize)> {
         let count = self.programs.len();
-        (0..runs).flat_map(|run| (0..count).map(move |turn| (run, (run + turn) % count))).collect()
+        (0..runs)
+            .flat_map(|run| (0..count).map(move |turn| (run, (run + turn) % count)))
+            .collect()
     }
 
     fn pod(&self, program: usize, flags: &[&str]) -> Pod {
-        self.scene.pod().running(&self.programs[program]).args(["--v=0"]).args(flags)
+        self.scene
+            .pod()
+            .running(&self.programs[program])
+            .args(["--v=0"])
+            .args(flags)
     }
 
     /// Kills replicas, and removes their Lease so that the next do not wait for it.
     async fn retire(&self, replicas: impl IntoIterator<Item = Replica>) {
         replicas.into_iter().for_each(drop);
-        self.scene.api.request("DELETE", &self.scene.lease_path(), None).await.ok();
+        self.scene
+            .api
+            .request("DELETE", &self.scene.lease_path(), None)
+            .await
+            .ok();
     }
 
     fn api_server_cpu(&self) -> Duration {
-        self.scene.plane.api_server().as_ref().expect("the API server").cpu()
+        self.scene
+            .plane
+            .api_server()
+            .as_ref()
+            .expect("the API server")
+            .cpu()
     }
 
     /// Seconds from the start of `action` until every one of `claims` awaits the node, by a watch.
     async fn time<T>(&self, claims: &[Pvc], action: impl Future<Output = T>) -> (f64, T) {
-        let mut versions =
-            self.scene.api.watch(&format!("/api/v1/namespaces/{}/persistentvolumeclaims", self.scene.name)).await;
+        let mut versions = self
+            .scene
+            .api
+            .watch(&format!(
+                "/api/v1/namespaces/{}/persistentvolumeclaims",
+                self.scene.name
+            ))
+            .await;
         // The watch has taken our connection, and the first request on a new one can wait 40 ms for Nagle's algorithm.
         self.scene.api.get("/version").await;
         let mut waiting: HashSet<_> = claims.iter().map(|pvc| pvc.name.as_str()).collect();
@@ -157,8 +201,8 @@ impl Bench {
 
     /// Requests them all at once.
     async fn resize(&self, claims: &[Pvc]) -> f64 {
-        let requests =
-            futures::stream::iter(claims).for_each_concurrent(32, async |pvc| drop(pvc.request("150Gi").await));
+        let requests = futures::stream::iter(claims)
+            .for_each_concurrent(32, async |pvc| drop(pvc.request("150Gi").await));
         self.time(claims, requests).await.0
     }
 }

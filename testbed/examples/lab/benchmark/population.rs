@@ -43,32 +43,51 @@ impl Population {
             format!("persistentvolumes/{}", pvc.volume),
             format!("pods/{}/app-{MARK}", scene.name),
         ];
-        for (key, path) in
-            keys.into_iter().map(|key| format!("/registry/{key}")).zip([pvc.path(), pvc.volume_path(), pod])
-        {
-            let stored = scene.plane.etcd("range", &json!({"key": BASE64_STANDARD.encode(&key)})).await?;
-            let value = BASE64_STANDARD.decode(stored["kvs"][0]["value"].as_str().context("the stored object")?)?;
+        for (key, path) in keys.into_iter().map(|key| format!("/registry/{key}")).zip([
+            pvc.path(),
+            pvc.volume_path(),
+            pod,
+        ]) {
+            let stored = scene
+                .plane
+                .etcd("range", &json!({"key": BASE64_STANDARD.encode(&key)}))
+                .await?;
+            let value = BASE64_STANDARD.decode(
+                stored["kvs"][0]["value"]
+                    .as_str()
+                    .context("the stored object")?,
+            )?;
             population.templates.push((key, value));
-            population.uids.push(text(&scene.api.get(&path).await["metadata"]["uid"]).into());
+            population
+                .uids
+                .push(text(&scene.api.get(&path).await["metadata"]["uid"]).into());
             scene.api.delete(&path).await;
         }
         Ok(population)
     }
 
     pub async fn grow_to(&mut self, count: usize, with_pods: bool) -> Result<()> {
-        let (from, templates) = (std::mem::replace(&mut self.count, count), if with_pods { 3 } else { 2 });
+        let (from, templates) = (
+            std::mem::replace(&mut self.count, count),
+            if with_pods { 3 } else { 2 },
+        );
         self.store(from..count, 0..templates, &self.driver).await
     }
 
     /// Gives the volumes from this number on to another driver.
     pub async fn disown(&self, from: usize) -> Result<()> {
-        self.store(from..self.count, 1..2, &self.driver.replace("csi", "xyz")).await
+        self.store(from..self.count, 1..2, &self.driver.replace("csi", "xyz"))
+            .await
     }
 
     /// A claim that has not been resized yet.
     pub fn fresh(&mut self) -> Pvc {
         self.next_unused += 1;
-        Pvc::new(&self.api, &self.namespace, &format!("data-postgres-primary-{:07}", self.next_unused))
+        Pvc::new(
+            &self.api,
+            &self.namespace,
+            &format!("data-postgres-primary-{:07}", self.next_unused),
+        )
     }
 
     pub fn pod_path(&self, number: usize) -> String {
@@ -86,17 +105,25 @@ impl Population {
         for template in &self.templates[templates] {
             let mut revision = Value::Null;
             for batch in all.chunks(BATCH) {
-                let puts: Vec<_> = batch.iter().map(|number| self.copy(template, *number, driver)).collect();
+                let puts: Vec<_> = batch
+                    .iter()
+                    .map(|number| self.copy(template, *number, driver))
+                    .collect();
                 let reply = self.plane.etcd("txn", &json!({"success": puts})).await?;
                 ensure!(reply["succeeded"] == true, "etcd refused a batch: {reply}");
                 revision = reply["header"]["revision"].clone();
             }
             // The API server's cache must have caught up before anything is timed.
             let resource = template.0.split('/').nth(2).unwrap_or_default();
-            let path =
-                format!("/api/v1/{resource}?resourceVersion={}&fieldSelector=metadata.name=none", text(&revision));
+            let path = format!(
+                "/api/v1/{resource}?resourceVersion={}&fieldSelector=metadata.name=none",
+                text(&revision)
+            );
             wait::until("the watch cache", async || {
-                self.api.request("GET", &path, None).await.map_err(|it| it.message)
+                self.api
+                    .request("GET", &path, None)
+                    .await
+                    .map_err(|it| it.message)
             })
             .await;
         }
@@ -105,7 +132,12 @@ impl Population {
 
     fn copy(&self, (key, template): &(String, Vec<u8>), number: usize, driver: &str) -> Value {
         let (digits, mut value) = (format!("{number:07}"), template.clone());
-        let uids = self.uids.iter().map(|uid| (uid.as_str(), format!("{}{digits}", &uid[..uid.len() - digits.len()])));
+        let uids = self.uids.iter().map(|uid| {
+            (
+                uid.as_str(),
+                format!("{}{digits}", &uid[..uid.len() - digits.len()]),
+            )
+        });
         for (old, new) in uids.chain([(MARK, digits.clone()), (&self.driver, driver.into())]) {
             for start in memchr::memmem::find_iter(template, old) {
                 value[start..start + old.len()].copy_from_slice(new.as_bytes());
@@ -120,7 +152,8 @@ async fn originals(scene: &Scene) -> (Pvc, String) {
     let (driver, api) = (scene.driver.name(), &scene.api);
     let labels = json!({"app.kubernetes.io/name": "postgres", "app.kubernetes.io/instance": format!("db-{MARK}")});
     let claim = json!({"metadata": {"labels": labels, "finalizers": []}});
-    let zone = json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["us-east-1a"]});
+    let zone =
+        json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["us-east-1a"]});
     let volume = json!({
         "metadata": {"annotations": {
             "pv.kubernetes.io/provisioned-by": driver,
@@ -133,17 +166,35 @@ async fn originals(scene: &Scene) -> (Pvc, String) {
             "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [zone]}]}},
         },
     });
-    let pvc = scene.claim_with(&format!("data-postgres-primary-{MARK}"), "100Gi", claim, volume).await;
+    let pvc = scene
+        .claim_with(
+            &format!("data-postgres-primary-{MARK}"),
+            "100Gi",
+            claim,
+            volume,
+        )
+        .await;
     let by = |path: String, manager: &str| format!("{path}?fieldManager={manager}");
     let selected = json!({"volume.kubernetes.io/selected-node": "ip-10-0-1-17.ec2.internal"});
-    api.patch(&by(pvc.path(), "kube-scheduler"), json!({"metadata": {"annotations": selected}})).await;
+    api.patch(
+        &by(pvc.path(), "kube-scheduler"),
+        json!({"metadata": {"annotations": selected}}),
+    )
+    .await;
     let bound = json!({
         "pv.kubernetes.io/bind-completed": "yes", "pv.kubernetes.io/bound-by-controller": "yes",
         "volume.beta.kubernetes.io/storage-provisioner": driver, "volume.kubernetes.io/storage-provisioner": driver,
     });
-    api.patch(&by(pvc.path(), "kube-controller-manager"), json!({"metadata": {"annotations": bound}})).await;
-    api.patch(&by(pvc.volume_path() + "/status", "kube-controller-manager"), json!({"status": {"phase": "Bound"}}))
-        .await;
+    api.patch(
+        &by(pvc.path(), "kube-controller-manager"),
+        json!({"metadata": {"annotations": bound}}),
+    )
+    .await;
+    api.patch(
+        &by(pvc.volume_path() + "/status", "kube-controller-manager"),
+        json!({"status": {"phase": "Bound"}}),
+    )
+    .await;
 
     let container = |name: &str| {
         json!({
@@ -154,8 +205,10 @@ async fn originals(scene: &Scene) -> (Pvc, String) {
         })
     };
     let spec = json!({"nodeName": "ip-10-0-1-17.ec2.internal", "containers": [container("db"), container("exporter")], "volumes": [pvc.as_pod_volume()]});
-    let metadata = json!({"name": format!("app-{MARK}"), "namespace": scene.name, "labels": labels});
-    api.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await;
+    let metadata =
+        json!({"name": format!("app-{MARK}"), "namespace": scene.name, "labels": labels});
+    api.create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+        .await;
     let pod = format!("/api/v1/namespaces/{}/pods/app-{MARK}", scene.name);
     let time = "2026-01-01T00:00:00Z";
     let conditions = ["Initialized", "Ready", "ContainersReady", "PodScheduled"]
@@ -164,6 +217,10 @@ async fn originals(scene: &Scene) -> (Pvc, String) {
         json!({"name": name, "ready": true, "restartCount": 0, "image": format!("example/{name}:16.4"), "imageID": "", "state": {"running": {"startedAt": time}}})
     });
     let status = json!({"phase": "Running", "startTime": time, "conditions": conditions, "containerStatuses": running});
-    api.patch(&by(format!("{pod}/status"), "kubelet"), json!({"status": status})).await;
+    api.patch(
+        &by(format!("{pod}/status"), "kubelet"),
+        json!({"status": status}),
+    )
+    .await;
     (pvc, pod)
 }

@@ -12,20 +12,42 @@ pub async fn run(bench: &mut Bench, runs: usize) {
     let gold = bench.scene.class("gold").await;
     for run in 0..runs {
         let figures = [
-            ("From expand to modify at the driver, after one edit", "ms", call_gap(bench, run, &gold).await * 1000.0),
-            ("From the last pod leaving to the resize, offline driver", "ms", pod_leaves(bench, run).await * 1000.0),
-            ("From the leader's driver dying to the standby's resize", "ms", driver_dies(bench, run).await * 1000.0),
+            (
+                "From expand to modify at the driver, after one edit",
+                "ms",
+                call_gap(bench, run, &gold).await * 1000.0,
+            ),
+            (
+                "From the last pod leaving to the resize, offline driver",
+                "ms",
+                pod_leaves(bench, run).await * 1000.0,
+            ),
+            (
+                "From the leader's driver dying to the standby's resize",
+                "ms",
+                driver_dies(bench, run).await * 1000.0,
+            ),
             (
                 "From connections going silent to a resize, with election",
                 "s",
                 silence(bench, &format!("elected-{run}"), &["--leader-election"]).await,
             ),
         ];
-        figures.into_iter().for_each(|(name, unit, value)| bench.results.add((name, unit, None), 0, value));
+        figures
+            .into_iter()
+            .for_each(|(name, unit, value)| bench.results.add((name, unit, None), 0, value));
     }
     // With watches that have just begun, this is the worst case, and it does not vary.
     let seconds = silence(bench, "unelected", &[]).await;
-    bench.results.add(("From connections going silent to a resize, without", "s", None), 0, seconds);
+    bench.results.add(
+        (
+            "From connections going silent to a resize, without",
+            "s",
+            None,
+        ),
+        0,
+        seconds,
+    );
 }
 
 async fn call_gap(bench: &Bench, run: usize, class: &str) -> f64 {
@@ -42,8 +64,13 @@ async fn call_gap(bench: &Bench, run: usize, class: &str) -> f64 {
 async fn pod_leaves(bench: &Bench, run: usize) -> f64 {
     let (scene, _replica) = (&bench.scene, bench.pod(0, &NO_RETRY).lead().await);
     let pvc = [scene.claim(&format!("offline-{run}"), "100Gi").await];
-    let pod = scene.app(&pvc[0].name, Some("node"), pvc[0].as_pod_volume()).await;
-    scene.driver.once(&pvc[0].handle, Reply::Fail(Code::FailedPrecondition, "attached".into()));
+    let pod = scene
+        .app(&pvc[0].name, Some("node"), pvc[0].as_pod_volume())
+        .await;
+    scene.driver.once(
+        &pvc[0].handle,
+        Reply::Fail(Code::FailedPrecondition, "attached".into()),
+    );
     pvc[0].request("150Gi").await;
     pvc[0].until_warning("currently in-use").await;
     bench.time(&pvc, scene.api.delete(&pod)).await.0

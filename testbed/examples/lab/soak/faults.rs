@@ -56,14 +56,23 @@ impl<'a> Storm<'a> {
 
     pub async fn strike(&mut self) -> Result<()> {
         for index in 0..3 {
-            if self.heal_at[index].take_if(|time| *time <= Instant::now()).is_some() {
+            if self.heal_at[index]
+                .take_if(|time| *time <= Instant::now())
+                .is_some()
+            {
                 self.heal(index)?;
             }
         }
         let kind = self.choose();
         *self.tally.entry(kind).or_default() += 1;
-        let leader = self.replicas.iter().position(Replica::is_leading).filter(|_| self.random.bool());
-        let index = leader.unwrap_or(self.random.usize(..3)).max(usize::from(kind == Kind::Kill));
+        let leader = self
+            .replicas
+            .iter()
+            .position(Replica::is_leading)
+            .filter(|_| self.random.bool());
+        let index = leader
+            .unwrap_or(self.random.usize(..3))
+            .max(usize::from(kind == Kind::Kill));
         let (replica, mut dice) = (&mut self.replicas[index], self.random.fork());
         match kind {
             Kind::Kill => replica.restart(),
@@ -73,10 +82,13 @@ impl<'a> Storm<'a> {
                 replica.pod.stop_driver();
                 replica.pod.start_driver();
             }
-            Kind::TooManyRequests => replica.relay().set_rule(move |_| dice.bool().then_some(Fault::Refuse(429))),
+            Kind::TooManyRequests => replica
+                .relay()
+                .set_rule(move |_| dice.bool().then_some(Fault::Refuse(429))),
             Kind::ServerErrors => {
                 replica.relay().set_rule(move |_| {
-                    dice.choice([None, Some(Fault::Refuse(500)), Some(Fault::LoseReply(500))]).flatten()
+                    dice.choice([None, Some(Fault::Refuse(500)), Some(Fault::LoseReply(500))])
+                        .flatten()
                 });
             }
             Kind::ApiServerRestart => {
@@ -86,12 +98,23 @@ impl<'a> Storm<'a> {
             }
             Kind::Compaction => {
                 let marker = serde_json::json!({"metadata": {"labels": {"compacted": dice.u32(..).to_string()}}});
-                let latest = self.scene.api.patch("/api/v1/namespaces/soak", marker).await;
-                self.scene.plane.compact(text(&latest["metadata"]["resourceVersion"])).await?;
+                let latest = self
+                    .scene
+                    .api
+                    .patch("/api/v1/namespaces/soak", marker)
+                    .await;
+                self.scene
+                    .plane
+                    .compact(text(&latest["metadata"]["resourceVersion"]))
+                    .await?;
             }
         }
-        if matches!(kind, Kind::Pause | Kind::Partition | Kind::TooManyRequests | Kind::ServerErrors) {
-            self.heal_at[index].get_or_insert(Instant::now() + LEASE.mul_f64(self.random.f64() * 1.7));
+        if matches!(
+            kind,
+            Kind::Pause | Kind::Partition | Kind::TooManyRequests | Kind::ServerErrors
+        ) {
+            self.heal_at[index]
+                .get_or_insert(Instant::now() + LEASE.mul_f64(self.random.f64() * 1.7));
         }
         Ok(())
     }
@@ -106,14 +129,24 @@ impl<'a> Storm<'a> {
 
     /// Each kind once before any repeats, so that a short run has them all.
     fn choose(&mut self) -> Kind {
-        let weighted: Vec<_> = KINDS.iter().flat_map(|(kind, weight)| std::iter::repeat_n(*kind, *weight)).collect();
-        let unseen = KINDS.iter().map(|(kind, _)| *kind).find(|kind| !self.tally.contains_key(kind));
+        let weighted: Vec<_> = KINDS
+            .iter()
+            .flat_map(|(kind, weight)| std::iter::repeat_n(*kind, *weight))
+            .collect();
+        let unseen = KINDS
+            .iter()
+            .map(|(kind, _)| *kind)
+            .find(|kind| !self.tally.contains_key(kind));
         unseen.unwrap_or(weighted[self.random.usize(..weighted.len())])
     }
 
     fn heal(&mut self, index: usize) -> Result<()> {
         let replica = &mut self.replicas[index];
-        ensure!(replica.process.status().is_none(), "a replica ended by itself:\n{}", replica.process.log_tail(10));
+        ensure!(
+            replica.process.status().is_none(),
+            "a replica ended by itself:\n{}",
+            replica.process.log_tail(10)
+        );
         replica.process.signal(Signal::CONT);
         replica.relay().heal();
         Ok(())
@@ -123,7 +156,8 @@ impl<'a> Storm<'a> {
 /// Stops it while it waits for input. Between the check of a Term and the send that follows, no fence can help.
 fn pause(replica: &Replica) {
     let running = || {
-        std::fs::read_to_string(format!("/proc/{}/stat", replica.process.pid())).is_ok_and(|stat| stat.contains(") R "))
+        std::fs::read_to_string(format!("/proc/{}/stat", replica.process.pid()))
+            .is_ok_and(|stat| stat.contains(") R "))
     };
     while running() {
         std::thread::yield_now();

@@ -13,53 +13,102 @@ use testbed::{
 };
 
 pub async fn record(scene: &Scene, api_restarts: &[Timestamp]) -> Result<()> {
-    let (requests, calls) = (scene.plane.audit_log().matching(""), scene.driver.all_calls());
+    let (requests, calls) = (
+        scene.plane.audit_log().matching(""),
+        scene.driver.all_calls(),
+    );
     let mut history = BTreeMap::<&str, Vec<&Request>>::new();
-    for write in requests.iter().filter(|it| it.is_write() && it.code < 300 && it.reply.is_object()) {
-        history.entry(text(&write.reply["metadata"]["name"])).or_default().push(write);
+    for write in requests
+        .iter()
+        .filter(|it| it.is_write() && it.code < 300 && it.reply.is_object())
+    {
+        history
+            .entry(text(&write.reply["metadata"]["name"]))
+            .or_default()
+            .push(write);
     }
-    history.values_mut().for_each(|writes| writes.sort_by_key(|write| version(write)));
+    history
+        .values_mut()
+        .for_each(|writes| writes.sort_by_key(|write| version(write)));
 
     let lease = &history[scene.lease_name().as_str()];
     let terms = one_leader_at_a_time(lease)?;
-    let work =
-        requests.iter().filter(|it| it.is_work() && it.account != "admin").map(|it| (it.account.as_str(), it.received));
-    let work: Vec<_> = work.chain(calls.iter().map(|call| (call.replica.as_str(), call.at))).collect();
+    let work = requests
+        .iter()
+        .filter(|it| it.is_work() && it.account != "admin")
+        .map(|it| (it.account.as_str(), it.received));
+    let work: Vec<_> = work
+        .chain(calls.iter().map(|call| (call.replica.as_str(), call.at)))
+        .collect();
     for (account, time) in &work {
-        let holder = lease.iter().rfind(|write| write.received <= *time).map(|write| write.account.as_str());
-        ensure!(holder == Some(account), "{account} acted at {time}, while {holder:?} held the Lease");
+        let holder = lease
+            .iter()
+            .rfind(|write| write.received <= *time)
+            .map(|write| write.account.as_str());
+        ensure!(
+            holder == Some(account),
+            "{account} acted at {time}, while {holder:?} held the Lease"
+        );
     }
-    for (name, claim) in history.iter().filter(|(_, writes)| writes[0].resource == "persistentvolumeclaims") {
+    for (name, claim) in history
+        .iter()
+        .filter(|(_, writes)| writes[0].resource == "persistentvolumeclaims")
+    {
         let pvc = scene.pvc(name);
-        let (volume, calls) = (&history[pvc.volume.as_str()], scene.driver.calls(&pvc.handle));
+        let (volume, calls) = (
+            &history[pvc.volume.as_str()],
+            scene.driver.calls(&pvc.handle),
+        );
         sizes_are_true(claim, volume, &calls, scene.driver.profile().max_bytes)?;
         calls_are_allocated(claim, &calls, api_restarts)?;
     }
-    let events = scene.api.list(&format!("/api/v1/namespaces/{}/events", scene.name)).await;
-    let false_failure =
-        events.iter().find(|event| event["type"] == "Warning" && !text(&event["message"]).contains("rpc error"));
-    ensure!(false_failure.is_none(), "a Warning did not come from the driver: {false_failure:?}");
-    ensure!(terms > 1 && !calls.is_empty(), "too little happened to judge");
-    println!("Judged {terms} changes of leader, {} driver calls and {} writes.", calls.len(), work.len() - calls.len());
+    let events = scene
+        .api
+        .list(&format!("/api/v1/namespaces/{}/events", scene.name))
+        .await;
+    let false_failure = events
+        .iter()
+        .find(|event| event["type"] == "Warning" && !text(&event["message"]).contains("rpc error"));
+    ensure!(
+        false_failure.is_none(),
+        "a Warning did not come from the driver: {false_failure:?}"
+    );
+    ensure!(
+        terms > 1 && !calls.is_empty(),
+        "too little happened to judge"
+    );
+    println!(
+        "Judged {terms} changes of leader, {} driver calls and {} writes.",
+        calls.len(),
+        work.len() - calls.len()
+    );
     Ok(())
 }
 
 /// Compares the last third of the run with the middle one, after the first has warmed the allocator up.
 pub fn memory(samples: &[f64]) -> Result<()> {
     let peak = |from: usize| {
-        samples[samples.len() * from / 3..(samples.len() * (from + 1)).div_ceil(3)].iter().copied().fold(0.0, f64::max)
+        samples[samples.len() * from / 3..(samples.len() * (from + 1)).div_ceil(3)]
+            .iter()
+            .copied()
+            .fold(0.0, f64::max)
     };
     let (middle, last) = (peak(1), peak(2));
     println!(
         "The replica that was never killed peaked at {middle:.1} MiB in the middle third, and {last:.1} MiB in the last."
     );
     // A short run may not give it its first Term until late.
-    ensure!(last <= middle + if samples.len() < 300 { 6.0 } else { 2.0 }, "its memory is not flat");
+    ensure!(
+        last <= middle + if samples.len() < 300 { 6.0 } else { 2.0 },
+        "its memory is not flat"
+    );
     Ok(())
 }
 
 fn version(write: &Request) -> u64 {
-    text(&write.reply["metadata"]["resourceVersion"]).parse().unwrap_or(0)
+    text(&write.reply["metadata"]["resourceVersion"])
+        .parse()
+        .unwrap_or(0)
 }
 
 /// Returns how often the Lease changed hands.
@@ -81,10 +130,18 @@ fn one_leader_at_a_time(lease: &[&Request]) -> Result<usize> {
     Ok(changes)
 }
 
-fn sizes_are_true(claim: &[&Request], volume: &[&Request], calls: &[Call], largest: i64) -> Result<()> {
+fn sizes_are_true(
+    claim: &[&Request],
+    volume: &[&Request],
+    calls: &[Call],
+    largest: i64,
+) -> Result<()> {
     let disk_at = |time| {
-        let sizes =
-            calls.iter().filter(|call| call.at <= time).filter_map(Call::bytes).filter(|bytes| *bytes <= largest);
+        let sizes = calls
+            .iter()
+            .filter(|call| call.at <= time)
+            .filter_map(Call::bytes)
+            .filter(|bytes| *bytes <= largest);
         (sizes.max().unwrap_or(GIB) + GIB - 1) / GIB * GIB
     };
     let size = |write: &Request| match write.resource.as_str() {
@@ -92,27 +149,62 @@ fn sizes_are_true(claim: &[&Request], volume: &[&Request], calls: &[Call], large
         "persistentvolumeclaims" if write.verb == "create" => 0,
         _ => bytes(capacity(&write.reply)),
     };
-    for (old, new) in claim.iter().zip(&claim[1..]).chain(volume.iter().zip(&volume[1..])) {
-        ensure!(size(new) >= size(old), "the capacity of {} fell at {}", new.name, new.received);
-        ensure!(size(new) <= disk_at(new.received), "{} exceeded its disk at {}", new.name, new.received);
+    for (old, new) in claim
+        .iter()
+        .zip(&claim[1..])
+        .chain(volume.iter().zip(&volume[1..]))
+    {
+        ensure!(
+            size(new) >= size(old),
+            "the capacity of {} fell at {}",
+            new.name,
+            new.received
+        );
+        ensure!(
+            size(new) <= disk_at(new.received),
+            "{} exceeded its disk at {}",
+            new.name,
+            new.received
+        );
     }
-    for finish in claim.iter().filter(|write| write.account != "admin" && !capacity(&write.sent).is_empty()) {
-        let then = volume.iter().rfind(|write| version(write) < version(finish));
+    for finish in claim
+        .iter()
+        .filter(|write| write.account != "admin" && !capacity(&write.sent).is_empty())
+    {
+        let then = volume
+            .iter()
+            .rfind(|write| version(write) < version(finish));
         let owed = then.is_some_and(|write| annotation(&write.reply, PRE_RESIZE).is_some());
-        ensure!(!owed, "{} lost its node step at {}", finish.name, finish.received);
+        ensure!(
+            !owed,
+            "{} lost its node step at {}",
+            finish.name,
+            finish.received
+        );
     }
     Ok(())
 }
 
-fn calls_are_allocated(claim: &[&Request], calls: &[Call], api_restarts: &[Timestamp]) -> Result<()> {
+fn calls_are_allocated(
+    claim: &[&Request],
+    calls: &[Call],
+    api_restarts: &[Timestamp],
+) -> Result<()> {
     for call in calls {
         let covers = |write: &&Request| {
-            !allocated(&write.reply).is_empty() && Some(bytes(allocated(&write.reply))) >= call.bytes()
+            !allocated(&write.reply).is_empty()
+                && Some(bytes(allocated(&write.reply))) >= call.bytes()
         };
-        let position = claim.iter().rposition(|write| write.received <= call.at).unwrap_or(0);
+        let position = claim
+            .iter()
+            .rposition(|write| write.received <= call.at)
+            .unwrap_or(0);
         // A killed API server may have stored a write and not logged it. The next version then shows it.
-        let killed = api_restarts.iter().any(|time| claim[position].received < *time && *time < call.at);
-        let covered = covers(&claim[position]) || (killed && claim.get(position + 1).is_some_and(covers));
+        let killed = api_restarts
+            .iter()
+            .any(|time| claim[position].received < *time && *time < call.at);
+        let covered =
+            covers(&claim[position]) || (killed && claim.get(position + 1).is_some_and(covers));
         ensure!(covered, "{call:?} asks for more than was allocated");
     }
     Ok(())

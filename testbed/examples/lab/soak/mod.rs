@@ -41,19 +41,40 @@ pub struct Args {
 }
 
 pub async fn run(program: &Path, args: &Args) -> Result<()> {
-    ensure!(args.faults > 0 && args.claims > 0, "--faults and --claims must be above zero");
-    let scene = Scene::named(ControlPlane::start(Audit::Bodies, &[]).await?, program, "soak").await;
+    ensure!(
+        args.faults > 0 && args.claims > 0,
+        "--faults and --claims must be above zero"
+    );
+    let scene = Scene::named(
+        ControlPlane::start(Audit::Bodies, &[]).await?,
+        program,
+        "soak",
+    )
+    .await;
     scene.driver.set_latency(Duration::from_millis(100));
     scene.driver.profile().asks_for_node_once = true;
     let create = async |index: usize| match index % 4 {
         0 => scene.block_claim(&format!("block{index}"), "1Gi").await,
         _ => scene.claim(&format!("data{index}"), "1Gi").await,
     };
-    let claims: Vec<_> = futures::stream::iter(0..args.claims).map(create).buffered(16).collect().await;
+    let claims: Vec<_> = futures::stream::iter(0..args.claims)
+        .map(create)
+        .buffered(16)
+        .collect()
+        .await;
     let mut replicas = Vec::new();
     for _ in 0..3 {
-        replicas
-            .push(scene.pod().electing().args(TIMINGS).args(FAST_RETRY).args(["--timeout=2s"]).relayed().await.start());
+        replicas.push(
+            scene
+                .pod()
+                .electing()
+                .args(TIMINGS)
+                .args(FAST_RETRY)
+                .args(["--timeout=2s"])
+                .relayed()
+                .await
+                .start(),
+        );
     }
     let mut storm = Storm::new(&scene, replicas, args.seed);
     let mut memory = Vec::new();
@@ -63,7 +84,10 @@ pub async fn run(program: &Path, args: &Args) -> Result<()> {
             tokio::time::sleep(BETWEEN_FAULTS).await;
             memory.push(storm.survivor_memory());
             if number % 50 == 0 {
-                println!("{number} faults, {} driver calls", scene.driver.all_calls().len());
+                println!(
+                    "{number} faults, {} driver calls",
+                    scene.driver.all_calls().len()
+                );
             }
         }
         storm.calm()
@@ -93,8 +117,13 @@ async fn users(scene: &Scene, claims: &[Pvc], mut random: Rng) {
     loop {
         tokio::time::sleep(Duration::from_millis(100)).await;
         let path = claims[random.usize(..claims.len())].path();
-        let Ok(claim) = scene.api.request("GET", &path, None).await else { continue };
-        let larger = format!("{}Mi", (bytes(capacity(&claim)) >> 20) + random.i64(1..3000));
+        let Ok(claim) = scene.api.request("GET", &path, None).await else {
+            continue;
+        };
+        let larger = format!(
+            "{}Mi",
+            (bytes(capacity(&claim)) >> 20) + random.i64(1..3000)
+        );
         let patch = match random.u8(..20) {
             0..4 => json!({"metadata": {"labels": {"edit": random.u32(..).to_string()}}}),
             4 => json!({"spec": {"resources": {"requests": {"storage": IMPOSSIBLE}}}}),
@@ -108,9 +137,20 @@ async fn users(scene: &Scene, claims: &[Pvc], mut random: Rng) {
 async fn kubelets(scene: &Scene) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let claims = scene.api.request("GET", &claims_path(scene), None).await.unwrap_or_default();
-        for claim in items(&claims["items"]).iter().filter(|claim| awaits_node(claim)) {
-            let kubelet = if text(&claim["metadata"]["name"]).ends_with('7') { Kubelet::Old } else { Kubelet::Current };
+        let claims = scene
+            .api
+            .request("GET", &claims_path(scene), None)
+            .await
+            .unwrap_or_default();
+        for claim in items(&claims["items"])
+            .iter()
+            .filter(|claim| awaits_node(claim))
+        {
+            let kubelet = if text(&claim["metadata"]["name"]).ends_with('7') {
+                Kubelet::Old
+            } else {
+                Kubelet::Current
+            };
             kubelet.finish(&scene.api, claim).await.ok();
         }
     }
@@ -122,9 +162,14 @@ async fn all_finish(scene: &Scene) {
         let mut claims = scene.api.list(&claims_path(scene)).await;
         claims.retain(|claim| bytes(request(claim)) > bytes(capacity(claim)));
         for claim in claims.iter().filter(|claim| request(claim) == IMPOSSIBLE) {
-            scene.pvc(text(&claim["metadata"]["name"])).request("1000Gi").await;
+            scene
+                .pvc(text(&claim["metadata"]["name"]))
+                .request("1000Gi")
+                .await;
         }
-        claims.first().map_or(Ok(()), |first| Err(format!("{} without, such as {first}", claims.len())))
+        claims.first().map_or(Ok(()), |first| {
+            Err(format!("{} without, such as {first}", claims.len()))
+        })
     })
     .await;
 }

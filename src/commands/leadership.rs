@@ -1,0 +1,84 @@
+//! Whether a driver has a resizer, as far as its Lease shows.
+//!
+//! This does compare the holder's clock with ours, unlike the election. It only words a report.
+
+use super::terminal::age;
+use crate::{
+    api::Client,
+    election::{self, LeaseName, LeaseRecord},
+    model::text,
+};
+use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
+use kube::api::{Api, ListParams, ResourceExt};
+
+const CLOCK_SLACK_SECONDS: i64 = 5;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Leadership {
+    /// Says by whom, and how lately.
+    Held(String),
+    /// Says why not.
+    Vacant(String),
+    /// No resizer has ever led. One that runs without `--leader-election` leaves no Lease.
+    NoLease,
+    Unknown,
+}
+
+impl Leadership {
+    /// Among `leases`. A `pinned` volume may be served by a Lease of its node's.
+    pub fn find(leases: &[Lease], driver: &str, pinned: bool) -> Self {
+        let name = LeaseName::for_driver(driver, None);
+        let of = |lease: &Lease| {
+            let name = LeaseName {
+                namespace: lease.namespace()?,
+                name: lease.name_any(),
+            };
+            Some(
+                holder(&name, &election::stored(lease).ok()?.record)
+                    .map_or_else(Self::Vacant, Self::Held),
+            )
+        };
+        let shared = leases
+            .iter()
+            .filter(|lease| lease.name_any() == name)
+            .filter_map(of);
+        let per_node = pinned
+            && leases
+                .iter()
+                .any(|lease| lease.name_any().starts_with(&format!("{name}-")));
+        match shared.max_by_key(|leadership| matches!(leadership, Self::Held(_))) {
+            Some(held @ Self::Held(_)) => held,
+            _ if per_node => Self::Unknown,
+            other => other.unwrap_or(Self::NoLease),
+        }
+    }
+}
+
+/// Says who holds the Lease, or why nobody does.
+pub fn holder(lease: &LeaseName, record: &LeaseRecord) -> Result<String, String> {
+    let silent = Timestamp::now().as_second() - record.renewed.second();
+    let (holder, ago) = (text::tidy(&record.holder), age(silent));
+    if holder.is_empty() {
+        Err(format!("the Lease {lease} was released {ago} ago"))
+    } else if silent > record.duration.unwrap_or_default().as_secs() as i64 + CLOCK_SLACK_SECONDS {
+        Err(format!(
+            "the Lease {lease} has expired: {holder} last renewed it {ago} ago"
+        ))
+    } else {
+        Ok(format!(
+            "the Lease {lease} is held by {holder}, renewed {ago} ago"
+        ))
+    }
+}
+
+/// `None` if this user may not list them.
+pub async fn leases(client: &Client) -> Option<Vec<Lease>> {
+    let params = ListParams::default().fields("metadata.namespace!=kube-node-lease");
+    Some(
+        Api::<Lease>::all(client.json())
+            .list(&params)
+            .await
+            .ok()?
+            .items,
+    )
+}

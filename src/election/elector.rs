@@ -1,0 +1,307 @@
+//! Drives a [`Candidate`] against the API server, and hands out its Terms.
+
+use super::{
+    Host, LeaseClient, LeaseName, Timings,
+    candidate::{Candidate, LeaseStep},
+    term::{Term, TermIssuer},
+};
+use crate::{
+    api::{
+        ApiError, Client, Retry,
+        watch::{SHORTEST_WATCH, ended_early},
+    },
+    decide::Backoff,
+    events::Subject,
+    permissions::Permission,
+    telemetry::{Check, Telemetry},
+};
+use async_stream::try_stream;
+use futures::{StreamExt, stream::BoxStream};
+use k8s_openapi::api::coordination::v1::Lease;
+use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+use tracing::{debug, info, warn};
+
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+const FORBIDDEN_WATCH_RETRY: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug)]
+pub struct LeaseSettings {
+    pub name: LeaseName,
+    pub labels: BTreeMap<String, String>,
+    pub timings: Timings,
+}
+
+/// A Term that has begun.
+#[derive(Clone)]
+pub struct Elected {
+    pub term: Term,
+    /// The Lease that it rests on, if there is one.
+    pub lease: Option<Subject>,
+}
+
+/// The source of a replica's Terms. Without a Lease, it always leads.
+pub struct Election(Option<Elector>);
+
+impl Election {
+    pub(crate) fn new(
+        lease: Option<LeaseSettings>,
+        host: &Host,
+        client: &Client,
+        telemetry: &Telemetry,
+    ) -> Self {
+        Self(lease.map(
+            |LeaseSettings {
+                 name,
+                 labels,
+                 timings,
+             }| Elector {
+                candidate: Candidate::new(host.identity.clone(), timings, fastrand::u32(..)),
+                lease: LeaseClient::new(client, name, labels),
+                timings,
+                host: host.clone(),
+                client: client.clone(),
+                telemetry: telemetry.clone(),
+                warned_of_watch: false,
+                latency: Duration::ZERO,
+            },
+        ))
+    }
+
+    /// Sends each Term to `elected`. Dropping it ends the current one, but does not release the Lease.
+    pub async fn run(&mut self, elected: &watch::Sender<Option<Elected>>) -> Infallible {
+        let mut issuer = TermIssuer::default();
+        match &mut self.0 {
+            Some(elector) => elector.campaign(issuer, elected).await,
+            None => {
+                elected.send_replace(Some(Elected {
+                    term: issuer.unlimited(),
+                    lease: None,
+                }));
+                std::future::pending().await
+            }
+        }
+    }
+
+    /// Gives the Lease up, so that a standby need not wait for it to expire.
+    pub async fn resign(&mut self) {
+        if let Some(elector) = &mut self.0 {
+            elector.resign().await;
+        }
+    }
+}
+
+struct Elector {
+    candidate: Candidate,
+    lease: LeaseClient,
+    timings: Timings,
+    host: Host,
+    client: Client,
+    telemetry: Telemetry,
+    warned_of_watch: bool,
+    /// Of the last request, whether or not it was answered.
+    latency: Duration,
+}
+
+/// What one watch of the Lease reports, unless it fails.
+enum WatchUpdate {
+    Opened,
+    /// `None` is a deletion.
+    Changed(Option<Box<Lease>>),
+    Ended,
+}
+
+type Watch = BoxStream<'static, Result<WatchUpdate, ApiError>>;
+
+impl Elector {
+    async fn campaign(
+        &mut self,
+        mut issuer: TermIssuer,
+        elected: &watch::Sender<Option<Elected>>,
+    ) -> Infallible {
+        info!(lease = %self.lease.name, identity = self.host.identity, "Campaigning for the Lease");
+        let heartbeat = self.telemetry.health.election_heartbeat();
+        let (mut watch, mut watch_retry, mut holder) = (None, Retry::default(), None);
+        self.candidate.set_watching(false);
+        loop {
+            if let Some(term) = issuer.follow(self.candidate.deadline().map(Instant::from_std)) {
+                elected.send_replace(Some(Elected {
+                    term,
+                    lease: Some(self.lease.subject(&self.host.identity)),
+                }));
+            }
+            if self.candidate.holder() != holder.as_deref() {
+                holder = self.candidate.holder().map(String::from);
+                debug!(
+                    holder = holder.as_deref().unwrap_or("nobody"),
+                    "The Lease has changed hands"
+                );
+            }
+            match self.candidate.next(now(), (self.host.wall_clock)()) {
+                LeaseStep::SleepUntil(due) => {
+                    heartbeat.expect_by(due.into());
+                    let updates = watch.get_or_insert_with(|| self.watch(Duration::ZERO, false));
+                    if let Ok(Some(update)) = timeout_at(due.into(), updates.next()).await {
+                        match update.and_then(|update| self.watched(update, &mut watch_retry)) {
+                            Ok(true) => {}
+                            Ok(false) => watch = None,
+                            Err(error) => watch = Some(self.watch_again(&error, &mut watch_retry)),
+                        }
+                    }
+                }
+                request => {
+                    heartbeat.expect_by(Instant::now() + self.request_timeout());
+                    let before = self.candidate.version();
+                    self.perform(request).await;
+                    // The server was restored, and a watch from the higher version would be silent.
+                    watch.take_if(|_| {
+                        self.candidate
+                            .version()
+                            .is_some_and(|version| Some(version) < before)
+                    });
+                }
+            }
+        }
+    }
+
+    async fn resign(&mut self) {
+        let release = async {
+            let mut held = false;
+            while let Some(request) = self.candidate.resign((self.host.wall_clock)()) {
+                held |= matches!(request, LeaseStep::Write(..));
+                if !self.perform(request).await {
+                    sleep(Backoff::API.start).await;
+                }
+            }
+            held
+        };
+        match timeout(RELEASE_TIMEOUT, release).await {
+            Ok(true) => info!(lease = %self.lease.name, "Released the Lease"),
+            Ok(false) => {}
+            Err(_) => {
+                warn!(lease = %self.lease.name, "Could not release the Lease; it will expire")
+            }
+        }
+    }
+
+    /// A leader leaves time for a second try, on new connections, before its deadline.
+    /// A server that has proved slow gets longer, since new connections would not help.
+    fn request_timeout(&self) -> Duration {
+        let Timings {
+            renew_deadline,
+            retry,
+            ..
+        } = self.timings;
+        let leading = self.candidate.deadline() > Some(now());
+        let budget = if leading {
+            renew_deadline.saturating_sub(retry) / 2
+        } else {
+            renew_deadline
+        };
+        budget
+            .clamp(Duration::from_secs(1), Duration::from_secs(10))
+            .max((self.latency * 2).min(renew_deadline))
+    }
+
+    /// Returns whether the API server gave a usable answer.
+    async fn perform(&mut self, request: LeaseStep) -> bool {
+        let (limit, started) = (self.request_timeout(), Instant::now());
+        let (verb, reply) = match &request {
+            LeaseStep::Write(record, version) => {
+                let reply = timeout(limit, self.lease.write(record, *version)).await;
+                (
+                    if version.is_some() {
+                        "update"
+                    } else {
+                        "create"
+                    },
+                    reply.map(|reply| reply.map(Some)),
+                )
+            }
+            LeaseStep::Read | LeaseStep::SleepUntil(_) => {
+                ("get", timeout(limit, self.lease.read()).await)
+            }
+        };
+        self.latency = started.elapsed();
+        let reply = reply.unwrap_or_else(|_| {
+            self.client.reconnect();
+            Err(ApiError::Unreachable(format!("no answer within {limit:?}")))
+        });
+        match reply {
+            Ok(lease) => {
+                self.candidate.saw(lease, now());
+                // A good read does not show that writes work. It is enough only for a standby.
+                if verb != "get"
+                    || (self.candidate.holder().is_some() && !self.candidate.is_holder())
+                {
+                    self.telemetry.health.clear(Check::Lease);
+                }
+            }
+            Err(error) if error.is_conflict() => self.candidate.conflicted(),
+            Err(error) => {
+                self.candidate.failed(now(), error.pace());
+                let problem = Permission::lease(verb, &self.lease.name.namespace).explain(&error);
+                self.telemetry.health.report(
+                    Check::Lease,
+                    format!("Lease {}: {problem}", self.lease.name),
+                );
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Returns whether the watch goes on.
+    fn watched(&mut self, update: WatchUpdate, retry: &mut Retry) -> Result<bool, ApiError> {
+        match update {
+            WatchUpdate::Opened => self.candidate.set_watching(true),
+            WatchUpdate::Changed(lease) => {
+                let lease = lease.map(|lease| self.lease.watched(*lease)).transpose()?;
+                self.candidate.watched(lease, now());
+                retry.reset();
+            }
+            WatchUpdate::Ended => {
+                retry.reset();
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn watch_again(&mut self, error: &ApiError, retry: &mut Retry) -> Watch {
+        debug!(%error, "The watch on the Lease failed");
+        self.candidate.set_watching(false);
+        if !error.is_forbidden() {
+            return self.watch(
+                retry.failed(error, Instant::now()),
+                error.code() == Some(410),
+            );
+        }
+        if !std::mem::replace(&mut self.warned_of_watch, true) {
+            let permission = Permission::lease("watch", &self.lease.name.namespace);
+            warn!("Polling the Lease, so a handover can take a retry period; grant {permission}");
+        }
+        self.watch(FORBIDDEN_WATCH_RETRY, false)
+    }
+
+    fn watch(&self, delay: Duration, expired: bool) -> Watch {
+        let open = self.lease.watch(expired);
+        Box::pin(try_stream! {
+            sleep(delay).await;
+            let (changes, opened) = (open.await?, Instant::now());
+            yield WatchUpdate::Opened;
+            for await lease in changes {
+                yield WatchUpdate::Changed(lease?.map(Box::new));
+            }
+            (opened.elapsed() >= SHORTEST_WATCH).then_some(()).ok_or_else(ended_early)?;
+            yield WatchUpdate::Ended;
+        })
+    }
+}
+
+fn now() -> std::time::Instant {
+    Instant::now().into_std()
+}

@@ -1,0 +1,69 @@
+//! Which pods use which claims.
+
+use super::ClaimKey;
+use std::collections::{BTreeSet, HashMap};
+
+/// A pod that is scheduled and has not finished.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub claims: Vec<ClaimKey>,
+}
+
+/// Whether a pod uses a claim.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Usage {
+    /// The pods have not been listed.
+    Unknown,
+    Free,
+    ByPod(String),
+}
+
+#[derive(Debug, Default)]
+pub struct PodIndex {
+    /// By the pod's namespace and name.
+    claims_of: HashMap<(String, String), Vec<ClaimKey>>,
+    /// Each claim, with the name of a pod that uses it.
+    uses: BTreeSet<(ClaimKey, String)>,
+}
+
+impl PodIndex {
+    pub fn usage(&self, claim: &ClaimKey) -> Usage {
+        let first = self.uses.range((claim.clone(), String::new())..).next();
+        first
+            .filter(|(used, _)| used == claim)
+            .map_or(Usage::Free, |(_, pod)| Usage::ByPod(pod.clone()))
+    }
+
+    /// Adds or replaces a pod, or removes one that has no claims.
+    /// Returns the claims whose users changed.
+    pub fn set(
+        &mut self,
+        Pod {
+            namespace,
+            name,
+            claims,
+        }: Pod,
+    ) -> Vec<ClaimKey> {
+        let key = (namespace, name.clone());
+        if self
+            .claims_of
+            .get(&key)
+            .map_or(claims.is_empty(), |old| *old == claims)
+        {
+            return Vec::new();
+        }
+        let mut affected = self.claims_of.remove(&key).unwrap_or_default();
+        for claim in &affected {
+            self.uses.remove(&(claim.clone(), name.clone()));
+        }
+        self.uses
+            .extend(claims.iter().map(|claim| (claim.clone(), name.clone())));
+        affected.extend(claims.iter().cloned());
+        if !claims.is_empty() {
+            self.claims_of.insert(key, claims);
+        }
+        affected
+    }
+}
