@@ -12,6 +12,7 @@ use crate::{
     settings::Settings,
     telemetry::{Check, Metrics, Sampler, Telemetry, http},
 };
+use futures::FutureExt;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -65,9 +66,10 @@ pub async fn run(settings: Settings) -> Result<(), Fatal> {
         .api_source()
         .client(settings.rate, &telemetry.metrics)
         .await?;
+    let host = Host::current(&settings.socket);
     let sidecar = Sidecar {
         settings,
-        host: Host::current(),
+        host,
         client,
         telemetry,
         shutdown,
@@ -226,9 +228,10 @@ impl Sidecar {
 
     /// Works with one connection to the driver, until that is lost or the process must stop.
     async fn serve(&self, driver: &Driver, cluster: &mut ClusterState) {
+        let interrupted = self.interrupted(driver).shared();
         tokio::select! {
             biased;
-            _ = self.interrupted(driver) => return,
+            _ = interrupted.clone() => return,
             () = cluster.watches.synced() => {}
         }
         let resizer = Resizer {
@@ -244,12 +247,12 @@ impl Sidecar {
             loop {
                 tokio::select! {
                     biased;
-                    _ = self.interrupted(driver) => return,
+                    _ = interrupted.clone() => return,
                     _ = terms.changed() => {}
                 }
                 let elected = terms.borrow_and_update().clone();
                 if let Some(elected) = elected {
-                    resizer.lead(elected, self.interrupted(driver)).await;
+                    resizer.lead(elected, interrupted.clone()).await;
                 }
             }
         };
@@ -268,8 +271,8 @@ impl Sidecar {
         tokio::select! {
             biased;
             () = self.shutdown.cancelled() => SHUTDOWN_GRACE,
-            () = driver.lost() => {
-                self.telemetry.health.report(Check::Driver, "lost the connection to the CSI driver".into());
+            what = driver.lost() => {
+                self.telemetry.health.report(Check::Driver, what);
                 DRIVER_LOSS_GRACE
             }
         }

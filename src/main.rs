@@ -2,7 +2,7 @@ use csi_resizer::{
     app,
     cli::{self, Invocation},
     commands,
-    telemetry::logs,
+    telemetry::{logs, stderr},
 };
 use std::{io::Write, process::ExitCode};
 
@@ -16,6 +16,7 @@ fn main() -> std::io::Result<ExitCode> {
     let status = runtime.block_on(run(invocation));
     // A stuck name lookup or credential plugin must not hold up the exit.
     runtime.shutdown_background();
+    stderr::flush();
     Ok(status)
 }
 

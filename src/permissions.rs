@@ -158,11 +158,23 @@ impl Permission {
     }
 
     /// Keeps readiness informed of missing permissions, before a resize has to find them.
+    ///
+    /// It begins with only the writes of a resize: start-up uses most of the others itself. Once a
+    /// request has been forbidden, it reviews them all.
     pub async fn audit(required: Vec<Self>, client: Client, health: Arc<Health>) -> Infallible {
+        let mut reviewed = required.clone();
+        reviewed.retain(|it| {
+            matches!(
+                (it.verb, it.resource),
+                (_, "persistentvolumeclaims/status")
+                    | ("patch", "persistentvolumes")
+                    | ("create", "events")
+            )
+        });
         let mut rounds = 0;
         loop {
             let mut pace = Pace::default();
-            match missing(&required, &client).await {
+            match missing(&reviewed, &client).await {
                 Ok(missing) if !missing.is_empty() => {
                     health.report(
                         Check::Permissions,
@@ -174,6 +186,7 @@ impl Permission {
                 Ok(_) | Err(_) => {
                     health.clear(Check::Permissions);
                     client.forbidden().await;
+                    reviewed.clone_from(&required);
                 }
             }
             tokio::time::sleep(REVIEW_AGAIN.wait(rounds, pace)).await;

@@ -1,6 +1,6 @@
 //! Where the API server is, and who we are to it.
 
-use super::{ApiError, Client, Connect, Rate, connector};
+use super::{ApiError, Client, Connect, Rate, connector, proxy};
 use crate::{model::text, telemetry::Metrics};
 use futures::FutureExt;
 use kube::{
@@ -93,6 +93,22 @@ impl Source {
             })?,
         };
         config.cluster_url = self.server.clone().unwrap_or(config.cluster_url);
+        if config
+            .tls_server_name
+            .as_ref()
+            .is_some_and(|name| name.is_empty() || name.contains('\0'))
+        {
+            config.tls_server_name = None;
+        }
+        if config.proxy_url.is_none() {
+            let proxy = proxy::from_env(&config.cluster_url, |name| std::env::var(name).ok());
+            let invalid = |error| {
+                ConfigError(format!(
+                    "the proxy in the environment is not a URL: {error}"
+                ))
+            };
+            config.proxy_url = proxy.map(|url| url.parse()).transpose().map_err(invalid)?;
+        }
         Ok(config)
     }
 
@@ -104,7 +120,11 @@ impl Source {
                 .iter()
                 .try_fold(Kubeconfig::default(), merge)?;
             merged.current_context = self.context.clone().or(merged.current_context);
-            Config::try_from(merged)
+            let names_a_proxy = names_a_proxy(&merged);
+            let mut config = Config::try_from(merged)?;
+            // kube takes one from the environment too, but not by Go's rules.
+            config.proxy_url.take_if(|_| !names_a_proxy);
+            Ok(config)
         };
         load().map_err(|error| {
             let cause = match &error {
@@ -129,6 +149,25 @@ impl Source {
     }
 }
 
+fn names_a_proxy(file: &Kubeconfig) -> bool {
+    let url = || {
+        let context = file
+            .contexts
+            .iter()
+            .find(|it| Some(&it.name) == file.current_context.as_ref())?
+            .context
+            .as_ref()?;
+        file.clusters
+            .iter()
+            .find(|it| it.name == context.cluster)?
+            .cluster
+            .as_ref()?
+            .proxy_url
+            .as_ref()
+    };
+    url().is_some_and(|url| !url.is_empty())
+}
+
 /// A source that cannot be read again, such as a pipe, or that now names another cluster, leaves
 /// the `first` configuration in use.
 async fn connect(source: Source, first: Config) -> Result<kube::Client, ApiError> {
@@ -138,7 +177,8 @@ async fn connect(source: Source, first: Config) -> Result<kube::Client, ApiError
             .load()
             .ok()
             .filter(|current| current.cluster_url == first.cluster_url);
-        connector::client(current.unwrap_or(first)).map_err(connector::explain)
+        connector::client(current.unwrap_or(first))
+            .map_err(|error| connector::explain(error.as_ref()))
     });
     match tokio::time::timeout(PLUGIN_LIMIT, client).await {
         Ok(Ok(client)) => client,

@@ -5,11 +5,11 @@ pub mod config;
 mod connector;
 mod error;
 pub mod path;
+mod proxy;
 mod retry;
 mod throttle;
 mod token;
 mod transport;
-mod trust;
 pub mod watch;
 pub mod wire;
 

@@ -99,7 +99,8 @@ impl Transport {
             ANSWER_LIMIT
         };
         let response = limits.enforce(sent + limit, pool.send(request)).await;
-        let response = response.and_then(|response| response.map_err(super::connector::explain));
+        let response = response
+            .and_then(|response| response.map_err(|error| super::connector::explain(&error)));
         let status = response.as_ref().ok().map(Response::status);
         self.metrics
             .api_request(&self.host, &method, status, sent.elapsed());

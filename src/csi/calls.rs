@@ -14,7 +14,8 @@ use crate::{
     term::Term,
 };
 use prost::Message;
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::atomic::Ordering, time::Duration};
+use tokio::time::Instant;
 
 const EXPAND: &str = "/csi.v1.Controller/ControllerExpandVolume";
 const MODIFY: &str = "/csi.v1.Controller/ControllerModifyVolume";
@@ -78,7 +79,11 @@ impl Driver {
         request: impl Message + 'static,
     ) -> Result<A, Failure> {
         term.check().map_err(unsent)?;
-        self.connection.call(options, request).await
+        let (sent, limit) = (Instant::now(), options.limit);
+        let answer = self.connection.call(options, request).await;
+        self.has_answered
+            .fetch_or(sent.elapsed() < limit, Ordering::Relaxed);
+        answer
     }
 
     fn options<'a>(

@@ -9,7 +9,11 @@ use crate::{
     model::{Code, Failure, text},
 };
 use prost::Message;
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+use tokio::time::Instant;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DriverInfo {
@@ -47,6 +51,10 @@ impl DriverInfo {
 pub struct Driver {
     pub info: DriverInfo,
     pub(super) connection: Connection,
+    /// How long its first Probe took.
+    pub(super) probe_time: Duration,
+    /// Set whenever it answers an expand or a modify.
+    pub(super) has_answered: Arc<AtomicBool>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -68,8 +76,12 @@ impl Driver {
         let mut driver = Self {
             info: DriverInfo::assumed(),
             connection,
+            probe_time: Duration::ZERO,
+            has_answered: Arc::default(),
         };
+        let started = Instant::now();
         driver.probe(limit).await?;
+        driver.probe_time = started.elapsed();
         let plugin: PluginInfo = driver.ask("/csi.v1.Identity/GetPluginInfo", limit).await?;
         if plugin.name.is_empty()
             || plugin.name.len() > 253
@@ -98,16 +110,12 @@ impl Driver {
         Ok(driver)
     }
 
-    pub async fn probe(&self, limit: Duration) -> Result<(), HandshakeError> {
+    pub(super) async fn probe(&self, limit: Duration) -> Result<(), HandshakeError> {
         let Readiness { ready } = self.ask("/csi.v1.Identity/Probe", limit).await?;
         ready
             .is_none_or(|ready| ready.value)
             .then_some(())
             .ok_or(HandshakeError::NotReady)
-    }
-
-    pub async fn lost(&self) {
-        self.connection.lost.cancelled().await;
     }
 
     async fn expansion(

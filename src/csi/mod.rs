@@ -3,6 +3,7 @@
 mod calls;
 mod connection;
 mod handshake;
+mod liveness;
 mod status;
 
 pub use connection::{Channel, Connection};

@@ -59,6 +59,7 @@ struct Sent {
 #[derive(Debug)]
 pub struct Candidate {
     identity: String,
+    lock: Option<String>,
     timings: Timings,
     /// Shifts our `acquireTime` by under a second, so that replicas with one host name write different records.
     nonce: u32,
@@ -75,9 +76,10 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(identity: String, timings: Timings, nonce: u32) -> Self {
+    pub fn new(identity: String, lock: Option<String>, timings: Timings, nonce: u32) -> Self {
         Self {
             identity,
+            lock,
             timings,
             nonce: nonce % 1_000_000,
             seen: None,
@@ -103,6 +105,13 @@ impl Candidate {
 
     pub fn is_holder(&self) -> bool {
         self.held.is_some()
+    }
+
+    /// Whether the Lease bears our name, and we must wait for it all the same.
+    pub fn waits_for_namesake(&self) -> bool {
+        let record = self.stored().map(|stored| &stored.record);
+        self.held.is_none()
+            && record.is_some_and(|it| it.holder == self.identity && !self.has_outlived(it))
     }
 
     pub fn version(&self) -> Option<Version> {
@@ -152,6 +161,7 @@ impl Candidate {
             duration,
             acquired: wall,
             renewed: wall,
+            lock: None,
             ..held.record
         };
         let version = self.stored()?.version;
@@ -240,6 +250,7 @@ impl Candidate {
         let own = self.timings.written_lease();
         match (lease, &self.seen) {
             (Some(stored), _) if stored.record.holder.is_empty() => Duration::ZERO,
+            (Some(stored), _) if self.has_outlived(&stored.record) => Duration::ZERO,
             (Some(stored), _) => stored.record.duration.unwrap_or(own),
             // We may have missed renewals, or a new holder, before the deletion.
             (None, Some(_)) => self
@@ -249,6 +260,11 @@ impl Candidate {
                 .max(own),
             (None, None) => Duration::ZERO,
         }
+    }
+
+    /// Whether we hold the lock that the record's writer held, so that no other process acts on it.
+    fn has_outlived(&self, record: &LeaseRecord) -> bool {
+        self.lock.is_some() && record.lock == self.lock && record.holder == self.identity
     }
 
     /// The Lease is ours only if this process sent its record. A host name proves nothing.
@@ -276,6 +292,7 @@ impl Candidate {
             },
             None => LeaseRecord {
                 holder: self.identity.clone(),
+                lock: self.lock.clone(),
                 duration: Some(self.timings.written_lease()),
                 acquired: WallTime(wall.0 - i64::from(self.nonce)),
                 renewed,

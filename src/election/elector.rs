@@ -59,7 +59,12 @@ impl Election {
                  labels,
                  timings,
              }| Elector {
-                candidate: Candidate::new(host.identity.clone(), timings, fastrand::u32(..)),
+                candidate: Candidate::new(
+                    host.identity.clone(),
+                    host.lock.clone().ok(),
+                    timings,
+                    fastrand::u32(..),
+                ),
                 lease: LeaseClient::new(client, name, labels),
                 timings,
                 host: host.clone(),
@@ -139,6 +144,18 @@ impl Elector {
                     holder = holder.as_deref().unwrap_or("nobody"),
                     "The Lease has changed hands"
                 );
+                if self.candidate.waits_for_namesake() {
+                    let why = self
+                        .host
+                        .lock
+                        .as_ref()
+                        .err()
+                        .map_or("it did not hold our lock", |why| why);
+                    info!(
+                        why,
+                        "Standing by for a holder with our own host name, since nothing proves it dead"
+                    );
+                }
             }
             match self.candidate.next(now(), (self.host.wall_clock)()) {
                 LeaseStep::SleepUntil(due) => {

@@ -16,6 +16,9 @@ use kube::api::{Api, PostParams, WatchEvent, WatchParams};
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+/// Its value is `<lock>@<renewTime in microseconds>`. Other programs keep an annotation when they
+/// write the Lease, and the time shows that it is no longer about the record.
+const LOCK_ANNOTATION: &str = "csi-resizer/holder-lock";
 /// The longest watch that kube will ask for.
 const MAX_WATCH_SECONDS: u32 = 290;
 
@@ -122,6 +125,14 @@ impl LeaseClient {
             .labels
             .get_or_insert_default()
             .extend(self.labels.clone());
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        match &record.lock {
+            Some(lock) => annotations.insert(
+                LOCK_ANNOTATION.into(),
+                format!("{lock}@{}", record.renewed.0),
+            ),
+            None => annotations.remove(LOCK_ANNOTATION),
+        };
         let time = |time: WallTime| Timestamp::from_microsecond(time.0).ok().map(MicroTime);
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(record.holder.clone()),
@@ -218,13 +229,19 @@ pub fn stored(lease: &Lease) -> Result<Stored, ApiError> {
     let seconds = spec
         .lease_duration_seconds
         .and_then(|seconds| u64::try_from(seconds).ok());
+    let renewed = time(spec.renew_time);
+    let lock = lease.metadata.annotations.as_ref().and_then(|all| {
+        all.get(LOCK_ANNOTATION)?
+            .strip_suffix(&format!("@{}", renewed.0))
+    });
     let record = LeaseRecord {
+        lock: lock.map(String::from),
         holder: spec.holder_identity.unwrap_or_default(),
         duration: seconds
             .filter(|seconds| *seconds > 0)
             .map(Duration::from_secs),
         acquired: time(spec.acquire_time),
-        renewed: time(spec.renew_time),
+        renewed,
         transitions: spec.lease_transitions.unwrap_or(0),
     };
     Ok(Stored { record, version })

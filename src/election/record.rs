@@ -21,6 +21,8 @@ pub struct LeaseRecord {
     pub acquired: WallTime,
     pub renewed: WallTime,
     pub transitions: i32,
+    /// The lock that the writer of this very record held. See [`super::Host::lock`].
+    pub lock: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -50,6 +50,17 @@ pub fn redact<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> Str
     shown
 }
 
+/// The words of a message, less those with a digit in them, in no order. Two messages with the same
+/// gist differ only in such things as request ids, ports and times.
+pub fn gist(message: &str) -> Vec<&str> {
+    let mut words: Vec<_> = message
+        .split(|c: char| !c.is_alphanumeric() && c != '-')
+        .collect();
+    words.retain(|word| !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()));
+    words.sort_unstable();
+    words
+}
+
 /// An error with each of its causes, once.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = error.to_string();

@@ -1,5 +1,6 @@
 //! Whether the process is alive, whether it is ready, and if not, why.
 
+use crate::{decide::Fingerprint, model::text};
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::Instant;
@@ -7,6 +8,11 @@ use tracing::{info, warn};
 
 /// How late the election loop may be before it counts as stuck. Upstream allows the same.
 const STUCK_AFTER: Duration = Duration::from_secs(20);
+
+/// A problem that lasts is logged again this often.
+const REMIND_AFTER: Duration = Duration::from_secs(300);
+/// Each of its different causes is logged at once, up to this many.
+const MAX_CAUSES: usize = 5;
 
 /// Something that must be well for the resizer to work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,9 +25,12 @@ pub enum Check {
     Lease,
 }
 
+#[derive(Default)]
 struct Problem {
     text: String,
-    logged: bool,
+    /// The gist of each cause that was logged, and when the last line was.
+    logged: Vec<Fingerprint>,
+    logged_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -37,18 +46,29 @@ impl Health {
             check,
             Problem {
                 text: text.into(),
-                logged: false,
+                ..Problem::default()
             },
         );
     }
 
-    /// Logs a problem when it is new, not each time that it recurs.
+    /// Logs a problem when it is new, and then only rarely.
     pub fn report(&self, check: Check, text: String) {
         let mut problems = self.problems.lock();
-        if problems.get(&check).is_none_or(|known| known.text != text) {
+        let (problem, gist) = (
+            problems.entry(check).or_default(),
+            Fingerprint::of(text::gist(&text)),
+        );
+        let is_new = !problem.logged.contains(&gist) && problem.logged.len() < MAX_CAUSES;
+        if is_new
+            || problem
+                .logged_at
+                .is_some_and(|at| at.elapsed() >= REMIND_AFTER)
+        {
             warn!("Not ready: {text}");
-            problems.insert(check, Problem { text, logged: true });
+            problem.logged.extend(is_new.then_some(gist));
+            problem.logged_at = Some(Instant::now());
         }
+        problem.text = text;
     }
 
     pub fn clear(&self, check: Check) {
@@ -56,7 +76,7 @@ impl Health {
             .problems
             .lock()
             .remove(&check)
-            .is_some_and(|problem| problem.logged)
+            .is_some_and(|problem| problem.logged_at.is_some())
         {
             info!(?check, "Recovered");
         }

@@ -1,8 +1,9 @@
 //! Log lines in klog's text format or Kubernetes' JSON format.
 
+use super::stderr;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
-use std::{fmt::Write as _, io::Write as _};
+use std::fmt::Write as _;
 use tracing::{
     Event, Level, Metadata, Subscriber,
     field::{Field, Visit},
@@ -30,7 +31,8 @@ pub fn init(format: Format, verbosity: u32) {
 /// Ends the process on a panic in any task. Otherwise the election could keep renewing for a dead controller.
 pub fn exit_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
-        writeln!(std::io::stderr(), "csi-resizer {panic}").ok();
+        stderr::write(format!("csi-resizer {panic}\n"));
+        stderr::flush();
         std::process::exit(PANIC_STATUS);
     }));
 }
@@ -89,8 +91,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Klog {
             Format::Json => fields.json(*metadata.level(), &caller),
         };
         line.push('\n');
-        // A closed log pipe is no reason to stop resizing.
-        std::io::stderr().write_all(line.as_bytes()).ok();
+        stderr::write(line);
     }
 }
 

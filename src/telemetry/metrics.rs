@@ -1,11 +1,12 @@
 //! Prometheus metrics. Those that upstream has keep its names, labels and buckets.
 
+use super::stderr;
 use crate::model::{Code, in_tree};
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, Result, TextEncoder,
-    core::Collector,
+    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, Result,
+    TextEncoder, core::Collector,
 };
 use std::{
     sync::{Arc, Weak},
@@ -55,6 +56,7 @@ pub struct Metrics {
     requests: IntCounterVec,
     request_seconds: HistogramVec,
     dropped_events: IntCounterVec,
+    dropped_log_lines: IntCounter,
     registry: Registry,
     /// Migrated drivers' calls have one more label, and a registry allows one set for a name.
     migrated_registry: Registry,
@@ -232,6 +234,13 @@ impl Metrics {
                 "Events that were never sent.",
                 &["reason"],
             )?,
+            dropped_log_lines: register(
+                &registry,
+                IntCounter::new(
+                    "csi_resizer_log_lines_dropped_total",
+                    "Log lines that were lost because standard error was not being read.",
+                )?,
+            )?,
             samplers: Mutex::default(),
             registry,
             migrated_registry,
@@ -302,6 +311,8 @@ impl Metrics {
     }
 
     pub fn render(&self) -> Result<String> {
+        self.dropped_log_lines
+            .inc_by(stderr::dropped_lines() - self.dropped_log_lines.get());
         self.sampled.reset();
         self.samplers
             .lock()

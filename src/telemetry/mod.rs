@@ -4,6 +4,7 @@ mod health;
 pub mod http;
 pub mod logs;
 mod metrics;
+pub mod stderr;
 
 pub use health::{Check, Health};
 pub use metrics::{DropReason, Metrics, Sampler};

@@ -22,8 +22,14 @@ pub struct Refusal {
 
 impl Api {
     pub fn new(plane: &ControlPlane, token: &str) -> Self {
-        let mut config = kube::Config::new(plane.url().parse().expect("a URL"));
-        config.root_cert = Some(vec![plane.ca_der.clone()]);
+        Self::at(plane, plane.port, token)
+    }
+
+    /// Through another port on loopback.
+    pub fn at(plane: &ControlPlane, port: u16, token: &str) -> Self {
+        let mut config =
+            kube::Config::new(format!("https://127.0.0.1:{port}").parse().expect("a URL"));
+        config.root_cert = Some(vec![plane.authority.der()]);
         config.auth_info.token = Some(token.into());
         config.default_retry = false;
         Self {

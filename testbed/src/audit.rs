@@ -65,6 +65,7 @@ impl Request {
     }
 }
 
+/// The logs of all API servers, in this folder.
 pub struct AuditLog(pub PathBuf);
 
 impl AuditLog {
@@ -80,7 +81,12 @@ impl AuditLog {
     }
 
     pub fn entries(&self, text: &str) -> Vec<Request> {
-        let log = fs::read(&self.0).unwrap_or_default();
+        let files = fs::read_dir(&self.0).expect("a folder").flatten();
+        let logs = files.filter(|file| file.file_name().to_string_lossy().starts_with("audit-"));
+        let log = logs
+            .map(|file| fs::read(file.path()).unwrap_or_default())
+            .collect::<Vec<_>>()
+            .join(&b'\n');
         // A line can be half written, by a server that is writing it or was killed.
         String::from_utf8_lossy(&log)
             .lines()

@@ -199,8 +199,7 @@ pub fn parse_minor(version: &str) -> Option<u32> {
 }
 
 pub fn sha512(bytes: &[u8]) -> String {
-    ring::digest::digest(&ring::digest::SHA512, bytes)
-        .as_ref()
+    openssl::sha::sha512(bytes)
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect()

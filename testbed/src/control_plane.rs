@@ -5,11 +5,11 @@ use crate::{
     audit::{Audit, AuditLog},
     binaries::{Binaries, Sources},
     manifests,
+    pki::{Certificate, Spec},
     process::{self, Process},
 };
 use anyhow::{Result, bail};
 use parking_lot::{Mutex, MutexGuard};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 use std::{
     fs,
@@ -37,7 +37,8 @@ pub struct ControlPlane {
     pub binaries: Binaries,
     pub folder: PathBuf,
     pub port: u16,
-    pub(crate) ca_der: Vec<u8>,
+    /// Of the API server's certificate, and of clients'.
+    pub authority: Certificate,
     etcd_url: String,
     secret: String,
     next_account: AtomicUsize,
@@ -96,11 +97,8 @@ impl ControlPlane {
             &folder.join("etcd.log"),
         )?;
         let plane = Self {
-            ca_der: write_certificates(&folder)?,
-            secret: KeyPair::generate()?.public_key_raw()[1..13]
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect(),
+            authority: write_certificates(&folder),
+            secret: random_hex()?,
             port: process::free_port(),
             next_account: AtomicUsize::new(0),
             api_server: Mutex::new(None),
@@ -135,7 +133,11 @@ impl ControlPlane {
     }
 
     pub fn admin(&self) -> Api {
-        Api::new(self, &format!("{}-admin", self.secret))
+        Api::new(self, &self.admin_token())
+    }
+
+    fn admin_token(&self) -> String {
+        format!("{}-admin", self.secret)
     }
 
     pub fn admin_kubeconfig(&self) -> PathBuf {
@@ -157,7 +159,7 @@ impl ControlPlane {
     }
 
     pub fn audit_log(&self) -> AuditLog {
-        AuditLog(self.folder.join("audit.log"))
+        AuditLog(self.folder.clone())
     }
 
     pub fn kubectl(&self) -> Command {
@@ -187,13 +189,25 @@ impl ControlPlane {
     }
 
     pub async fn start_api_server(&self, flags: &[&str]) -> Result<()> {
+        let server = self.spawn_api_server(self.port, flags).await?;
+        *self.api_server() = Some(server);
+        Ok(())
+    }
+
+    /// One more on the same etcd.
+    pub async fn spawn_api_server(&self, port: u16, flags: &[&str]) -> Result<Process> {
         let mut command = Command::new(&self.binaries.api_server);
         command
             .current_dir(&self.folder)
             .args(API_SERVER_FLAGS.split_whitespace());
+        command.args(
+            SERVED_BY_NAME
+                .map(|name| format!("--tls-sni-cert-key={name}.crt,{name}.key:{name}.test")),
+        );
         command
             .arg(format!("--etcd-servers={}", self.etcd_url))
-            .arg(format!("--secure-port={}", self.port));
+            .arg(format!("--secure-port={port}"));
+        command.arg(format!("--audit-log-path=audit-{port}.log"));
         if (31..34).contains(&self.binaries.minor) {
             command.args([
                 "--feature-gates=VolumeAttributesClass=true",
@@ -202,15 +216,14 @@ impl ControlPlane {
         }
         let mut server =
             Process::spawn(command.args(flags), &self.folder.join("kube-apiserver.log"))?;
-        let (api, started) = (self.admin(), Instant::now());
+        let (api, started) = (Api::at(self, port, &self.admin_token()), Instant::now());
         while api.request("GET", "/readyz", None).await.is_err() {
             if server.status().is_some() || started.elapsed() > Duration::from_secs(180) {
                 bail!("kube-apiserver did not start:\n{}", server.log_tail(15));
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        *self.api_server() = Some(server);
-        Ok(())
+        Ok(server)
     }
 
     /// Makes etcd forget all history before `revision`.
@@ -260,7 +273,7 @@ impl ControlPlane {
         let lines: String = accounts
             .map(|Account { id, user, token }| format!("{token},{user},{id},resizers\n"))
             .collect();
-        let admin = format!("{}-admin", self.secret);
+        let admin = self.admin_token();
         fs::write(
             self.folder.join("tokens.csv"),
             format!("{admin},admin,admin,system:masters\n{lines}"),
@@ -270,44 +283,80 @@ impl ControlPlane {
     }
 }
 
-/// Returns the authority's certificate. The name `self-signed.test` is served with one that is its own authority.
-fn write_certificates(folder: &Path) -> Result<Vec<u8>> {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority
-        .distinguished_name
-        .push(DnType::CommonName, "testbed authority");
-    let (authority, key) = (
-        CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?,
-        KeyPair::generate()?,
-    );
-    let certificate = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?
-        .signed_by(&key, &authority)?;
-    fs::write(folder.join("ca.crt"), authority.pem())?;
-    fs::write(folder.join("tls.crt"), certificate.pem())?;
-    fs::write(folder.join("tls.key"), key.serialize_pem())?;
-    for name in ["self-signed", "impostor"] {
-        let (mut own, key) = (
-            CertificateParams::new(["self-signed.test".into()])?,
-            KeyPair::generate()?,
-        );
-        own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        fs::write(
-            folder.join(format!("{name}.crt")),
-            own.self_signed(&key)?.pem(),
-        )?;
-        fs::write(folder.join(format!("{name}.key")), key.serialize_pem())?;
-    }
-    Ok(authority.der().to_vec())
+fn random_hex() -> Result<String> {
+    let mut bytes = [0; 12];
+    openssl::rand::rand_bytes(&mut bytes)?;
+    Ok(bytes.map(|byte| format!("{byte:02x}")).concat())
 }
+
+/// Returns the authority. A client that asks for `NAME.test` is served the certificate `NAME.crt`.
+fn write_certificates(folder: &Path) -> Certificate {
+    let authority = Spec::authority("testbed authority").sign(None);
+    let p521 = Spec {
+        curve: openssl::nid::Nid::SECP521R1,
+        ..Spec::authority("P-521")
+    }
+    .sign(None);
+    let intermediate = Spec::authority("intermediate").sign(Some(&authority));
+    let own_authority = Spec {
+        names: &["self-signed.test"],
+        ..Spec::authority("self-signed")
+    };
+    let dated = |valid_days, names| Spec {
+        valid_days,
+        ..Spec::leaf("server", names)
+    };
+    let certificates = [
+        (
+            "tls",
+            Spec::leaf("server", &["127.0.0.1", "localhost", "api.test"]),
+            Some(&authority),
+        ),
+        ("self-signed", own_authority.clone(), None),
+        ("impostor", own_authority, None),
+        ("p521", Spec::leaf("server", &["p521.test"]), Some(&p521)),
+        (
+            "chained",
+            Spec::leaf("server", &["chained.test"]),
+            Some(&intermediate),
+        ),
+        (
+            "expired",
+            dated(-2..-1, &["expired.test"]),
+            Some(&authority),
+        ),
+        ("early", dated(1..2, &["early.test"]), Some(&authority)),
+        (
+            "nameless",
+            Spec::leaf("nameless.test", &[]),
+            Some(&authority),
+        ),
+    ];
+    certificates
+        .iter()
+        .for_each(|(name, spec, issuer)| spec.sign(*issuer).write(folder, name));
+    p521.write(folder, "p521-ca");
+    intermediate.write(folder, "intermediate-ca");
+    authority.write(folder, "ca");
+    authority
+}
+
+const SERVED_BY_NAME: [&str; 6] = [
+    "self-signed",
+    "p521",
+    "chained",
+    "expired",
+    "early",
+    "nameless",
+];
 
 /// The two admission plugins wait for controllers that do not run here.
 const API_SERVER_FLAGS: &str = "
     --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
     --service-cluster-ip-range=10.0.0.0/24 --tls-cert-file=tls.crt --tls-private-key-file=tls.key
-    --tls-sni-cert-key=self-signed.crt,self-signed.key
+    --client-ca-file=ca.crt
     --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
     --service-account-key-file=tls.crt --service-account-signing-key-file=tls.key
     --service-account-issuer=https://kubernetes.default.svc
     --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection
-    --audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=100000";
+    --audit-policy-file=audit.json --audit-log-maxsize=100000";

@@ -19,6 +19,8 @@ pub const EBS_MERGE_WINDOW: Duration = Duration::from_secs(2);
 pub struct Profile {
     pub name: String,
     pub ready: bool,
+    /// With a new request id in each error.
+    pub probe_fails: bool,
     pub controller_service: bool,
     pub controller_expand: bool,
     pub node_expand: bool,
@@ -77,6 +79,8 @@ pub enum Reply {
     Fail(Code, String),
     /// Success with this capacity, whatever was asked. The disk stays as it is.
     Capacity(i64),
+    /// As normal, but a modification takes this long.
+    SlowModify(Duration),
     /// Does the work, then breaks the reply.
     Broken(Breakage),
 }
@@ -130,6 +134,7 @@ impl Driver {
         let profile = Profile {
             name: name.into(),
             ready: true,
+            probe_fails: false,
             controller_service: true,
             controller_expand: true,
             node_expand: true,
@@ -228,6 +233,10 @@ impl Driver {
         let (gate, reply) = self.edit(&call.handle, scripted);
         self.0.calls.lock().push(call.clone());
         let (driver, latency) = (self.clone(), *self.0.latency.lock());
+        let latency = match (&reply, &call.request) {
+            (Reply::SlowModify(time), Request::Modify { .. }) => *time,
+            _ => latency,
+        };
         let work = async move {
             if let Some(gate) = gate {
                 gate.cancelled().await;
@@ -244,7 +253,7 @@ impl Driver {
                     result: Ok((bytes, true)),
                     breakage: None,
                 },
-                Reply::Normal => Answer {
+                Reply::Normal | Reply::SlowModify(_) => Answer {
                     result: driver.carry_out(&call).await,
                     breakage: None,
                 },

@@ -4,6 +4,7 @@
 
 pub mod api;
 pub mod audit;
+pub mod balancer;
 pub mod binaries;
 pub mod control_plane;
 pub mod driver;
@@ -11,6 +12,7 @@ pub mod in_tree;
 pub mod kubelet;
 pub mod manifests;
 pub mod objects;
+pub mod pki;
 pub mod plugin;
 pub mod process;
 pub mod pvc;

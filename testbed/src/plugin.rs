@@ -13,7 +13,7 @@ use proto::{
     identity_server::*, node_server::*, volume_capability::AccessType,
 };
 use std::{io, path::Path};
-use tokio::net::UnixListener;
+use tokio::{net::UnixListener, sync::watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Response, Status, body::Body, codegen::Service};
 
@@ -23,6 +23,7 @@ mod proto {
 
 /// Dropping it is the driver's death: every connection closes.
 pub struct Plugin {
+    is_hanging: watch::Sender<bool>,
     _alive: DropGuard,
 }
 
@@ -30,16 +31,24 @@ pub struct Plugin {
 struct Services {
     driver: Driver,
     replica: String,
+    is_hanging: watch::Receiver<bool>,
 }
 
 impl Plugin {
+    /// While it hangs, its socket stays open and it answers nothing.
+    pub fn set_hanging(&self, is_hanging: bool) {
+        self.is_hanging.send_replace(is_hanging);
+    }
+
     pub fn listen(driver: &Driver, replica: &str, socket: &Path) -> Self {
         std::fs::remove_file(socket).ok();
         let listener = UnixListener::bind(socket).expect("the driver's socket");
+        let is_hanging = watch::Sender::new(false);
         let (services, alive) = (
             Services {
                 driver: driver.clone(),
                 replica: replica.into(),
+                is_hanging: is_hanging.subscribe(),
             },
             CancellationToken::new(),
         );
@@ -55,7 +64,10 @@ impl Plugin {
                 tokio::spawn(open.run_until_cancelled_owned(connection));
             }
         });
-        Self { _alive: guard }
+        Self {
+            is_hanging,
+            _alive: guard,
+        }
     }
 }
 
@@ -64,6 +76,12 @@ async fn route(
     open: CancellationToken,
     request: http::Request<Incoming>,
 ) -> io::Result<http::Response<Body>> {
+    services
+        .is_hanging
+        .clone()
+        .wait_for(|is_hanging| !is_hanging)
+        .await
+        .map_err(io::Error::other)?;
     let Ok(response) = match request.uri().path().split('/').nth(1) {
         Some("csi.v1.Identity") => IdentityServer::new(services).call(request).await,
         Some("csi.v1.Node") => NodeServer::new(services).call(request).await,
@@ -149,6 +167,12 @@ impl Identity for Services {
     }
 
     async fn probe(&self, _: tonic::Request<Empty>) -> Reply<proto::Readiness> {
+        if self.driver.profile().probe_fails {
+            return Err(Status::failed_precondition(format!(
+                "no credentials; request id 1{:x}",
+                fastrand::u64(..)
+            )));
+        }
         Ok(Response::new(proto::Readiness {
             ready: Some(proto::readiness::Flag {
                 value: self.driver.profile().ready,

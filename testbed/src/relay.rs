@@ -16,11 +16,17 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub struct Passing {
     pub method: String,
     pub uri: String,
+    pub at: std::time::Instant,
 }
 
 impl Passing {
     pub fn is_storage_write(&self) -> bool {
         self.method == "PATCH" && self.uri.contains("/persistentvolume")
+    }
+
+    /// A list of everything, and not of the one object that tells the server's version.
+    pub fn is_list_of(&self, resource: &str) -> bool {
+        self.uri.contains(&format!("/{resource}?limit=")) && !self.uri.ends_with("limit=1")
     }
 
     pub fn is_watch_of(&self, resource: &str) -> bool {
@@ -32,6 +38,8 @@ impl Passing {
 pub enum Fault {
     /// Answers with this status, and passes nothing on.
     Refuse(u16),
+    /// Answers 429 with this `Retry-After`, and passes nothing on.
+    Busy(u32),
     /// Passes the request on, then answers with this status.
     LoseReply(u16),
     /// Passes the request on, cancels the token, and never answers.
@@ -48,6 +56,8 @@ type Rule = Box<dyn FnMut(&Passing) -> Option<Fault> + Send>;
 
 #[derive(Default)]
 struct State {
+    /// In place of the API server that it was started with.
+    switched: Option<Api>,
     rule: Option<Rule>,
     seen: Vec<Passing>,
     partitioned: bool,
@@ -101,6 +111,12 @@ impl Relay {
         self.close_connections();
     }
 
+    /// Closes every connection, and leads new ones to another API server.
+    pub fn switch_to(&self, api: Api) {
+        self.state.lock().switched = Some(api);
+        self.close_connections();
+    }
+
     pub fn close_connections(&self) {
         std::mem::take(&mut self.state.lock().close).cancel();
     }
@@ -122,6 +138,7 @@ impl Relay {
 
 async fn serve(stream: TcpStream, api: Api, state: Arc<Mutex<State>>) {
     stream.set_nodelay(true).ok();
+    let api = state.lock().switched.clone().unwrap_or(api);
     let (close, silence) = {
         let state = state.lock();
         (state.close.clone(), state.silence.clone())
@@ -145,6 +162,7 @@ async fn forward(
     let passing = Passing {
         method: request.method().to_string(),
         uri: request.uri().to_string(),
+        at: std::time::Instant::now(),
     };
     let fault = {
         let mut state = state.lock();
@@ -156,6 +174,13 @@ async fn forward(
     let request = Request::from_parts(head, body.collect().await?.to_bytes().into());
     match &fault {
         Some(Fault::Refuse(code)) => return status(*code),
+        Some(Fault::Busy(seconds)) => {
+            let mut response = status(429)?;
+            response
+                .headers_mut()
+                .insert("retry-after", (*seconds).into());
+            return Ok(response);
+        }
         Some(Fault::Slow(latency)) => tokio::time::sleep(*latency).await,
         Some(Fault::Delay(until)) => until.cancelled().await,
         _ => {}

@@ -5,11 +5,13 @@ use crate::{
     audit::Request,
     control_plane::{Account, ControlPlane},
     driver::Driver,
+    objects::merge,
     plugin::Plugin,
     process::{self, Process, Signal},
     relay::Relay,
     wait,
 };
+use serde_json::Value;
 use std::{
     path::{Path, PathBuf},
     process::{Command, ExitStatus},
@@ -109,6 +111,28 @@ impl Pod {
         self
     }
 
+    /// Reaches the API server at another URL.
+    pub fn via(self, url: &str) -> Self {
+        self.plane
+            .write_kubeconfig(&self.kubeconfig(), url, &self.account.token, "default");
+        self
+    }
+
+    /// Applies merge patches to its kubeconfig's cluster and user.
+    pub fn configured(self, cluster: Value, user: Value) -> Self {
+        let mut config: Value =
+            serde_json::from_slice(&std::fs::read(self.kubeconfig()).expect("a file"))
+                .expect("JSON");
+        merge(&mut config["clusters"][0]["cluster"], &cluster);
+        merge(&mut config["users"][0]["user"], &user);
+        std::fs::write(self.kubeconfig(), config.to_string()).expect("a kubeconfig");
+        self
+    }
+
+    pub fn plugin(&self) -> &Plugin {
+        self.plugin.as_ref().expect("a running driver")
+    }
+
     pub fn relay(&self) -> &Relay {
         self.relay.as_ref().expect("a relayed pod")
     }
@@ -153,6 +177,10 @@ impl Pod {
             .arg("--v=2")
             .arg("--kubeconfig")
             .arg(self.kubeconfig());
+        // The machine's own proxy must play no part.
+        for name in ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"] {
+            command.env_remove(name).env_remove(name.to_lowercase());
+        }
         command
             .arg("--csi-address")
             .arg(self.socket())

@@ -186,11 +186,16 @@ async fn a_rotated_service_account_token_is_picked_up() {
     // Once because the old one is refused, and once while the old one still works.
     for account in [first, second] {
         fs::write(&file, &account.token).unwrap();
-        wait::until_true("the new token in use", || {
-            !scene.plane.audit_log().by(&account.id).is_empty()
+        wait::until("the new token in use", async || {
+            scene.barrier().await;
+            scene
+                .plane
+                .audit_log()
+                .by(&account.id)
+                .pop()
+                .ok_or("the old one".into())
         })
         .await;
-        scene.barrier().await;
     }
 }
 
@@ -257,7 +262,7 @@ async fn a_serving_certificate_that_is_its_own_authority_is_trusted_only_if_it_i
  {
     let scene = scene().await;
     for (trusted, status, answer) in [
-        ("impostor", 503, "invalid peer certificate"),
+        ("impostor", 503, "certificate verify failed"),
         ("self-signed", 200, "ok"),
     ] {
         let pod = scene.pod().serving();

@@ -246,7 +246,7 @@ async fn of_replicas_that_share_a_host_name_one_leads() {
     );
     assert_eq!(
         scene.api.get(&scene.lease_path()).await["spec"]["holderIdentity"],
-        csi_resizer::election::Host::current().identity
+        csi_resizer::election::Host::identity()
     );
 }
 
@@ -271,7 +271,12 @@ async fn the_record_is_upstreams_and_what_others_put_on_the_lease_stays() {
         lease["metadata"]["labels"],
         json!({"theirs": "1", "a": "b", "c": "d"})
     );
-    assert_eq!(lease["metadata"]["annotations"], json!({"note": "kept"}));
+    let mut annotations = lease["metadata"]["annotations"].clone();
+    annotations
+        .as_object_mut()
+        .unwrap()
+        .remove("csi-resizer/holder-lock");
+    assert_eq!(annotations, json!({"note": "kept"}));
     assert_eq!(
         (
             &lease["spec"]["leaseDurationSeconds"],
@@ -408,4 +413,42 @@ async fn a_backlog_at_the_rate_limit_does_not_hold_up_renewals() {
     })
     .await;
     assert!(replica.is_leading() && replica.storage_writes().len() < 30);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_restarted_container_resumes_at_once_and_a_namesake_without_its_lock_stands_by() {
+    let scene = scene().await;
+    let mut replicas = three(&scene, LONG_LEASE).await;
+    replicas[1].until_logged("nothing proves it dead").await;
+    replicas[0].restart();
+    replicas[0].until_leading().await;
+    assert_only_the_leader_works(&scene, &replicas).await;
+
+    // A second process in the same pod cannot take the lock while the first lives.
+    let log = replicas[0].pod.folder.join("twin");
+    let twin = testbed::process::Process::spawn(&mut replicas[0].pod.command(None), &log).unwrap();
+    wait::until_true("the twin to say why it waits", || {
+        twin.log().contains("cannot lock")
+    })
+    .await;
+    assert!(!twin.log().contains("Leading"));
+}
+
+#[tokio::test]
+async fn a_lock_that_another_writer_left_on_the_lease_proves_nothing() {
+    let scene = scene().await;
+    let mut replica = scene.pod().electing().args(LONG_LEASE).lead().await;
+    replica.process.kill();
+    // As upstream would renew it, on a host of the same name.
+    scene
+        .api
+        .patch(
+            &scene.lease_path(),
+            json!({"spec": {"renewTime": "2030-01-01T00:00:00.000000Z"}}),
+        )
+        .await;
+    replica.restart();
+    replica.until_logged("nothing proves it dead").await;
+    assert!(!replica.is_leading());
 }

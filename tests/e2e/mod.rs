@@ -2,6 +2,7 @@
 
 mod answers;
 mod configuration;
+mod connections;
 mod doctor;
 mod drivers;
 mod election;
@@ -15,6 +16,7 @@ mod outages;
 mod permissions;
 mod quantities;
 mod races;
+mod stalls;
 mod status;
 mod telemetry;
 

@@ -108,6 +108,8 @@ pub struct Machine {
     /// Its wall time is off by up to a day, in microseconds.
     offset: i64,
     pub runs_client_go: bool,
+    /// Its processes can prove that their predecessor is dead.
+    has_lock: bool,
     may_watch_leases: bool,
     version: http::Version,
 }
@@ -123,6 +125,7 @@ impl Machine {
                 random.i64(-86_400_000_000..86_400_000_000)
             },
             runs_client_go: index > 0 && !world.may_delete_lease && random.u8(..3) == 0,
+            has_lock: random.u8(..4) > 0,
             may_watch_leases: random.u8(..4) > 0,
             version: if random.u8(..4) > 0 {
                 http::Version::HTTP_2
@@ -168,6 +171,10 @@ impl Replica {
         // Every replica of ours has the same host name.
         let host = Host {
             identity: "node".into(),
+            lock: machine
+                .has_lock
+                .then(|| process.0.to_string())
+                .ok_or(String::new()),
             wall_clock: Arc::new(wall),
         };
         let (outbox, shutdown, driver_lost, client_go_deadline) = Default::default();

@@ -12,6 +12,7 @@ fn candidate([lease, renew_deadline, retry]: [f64; 3]) -> Candidate {
         [lease, renew_deadline, retry].map(Duration::from_secs_f64);
     let mut candidate = Candidate::new(
         "host".into(),
+        None,
         Timings {
             lease,
             renew_deadline,
@@ -174,5 +175,23 @@ fn a_wall_clock_that_steps_back_does_not_cost_the_term() {
             at(time),
         );
         assert_eq!(candidate.deadline(), Some(at(time + 10.0)));
+    }
+}
+
+#[test]
+fn a_record_is_taken_at_once_only_by_the_next_holder_of_its_lock() {
+    let (_, mut predecessor) = leader(DEFAULTS);
+    predecessor.record.lock = Some("pod 1".into());
+    for (lock, waits) in [(Some("pod 1"), false), (Some("pod 2"), true), (None, true)] {
+        let mut restarted = Candidate {
+            lock: lock.map(Into::into),
+            ..candidate(DEFAULTS)
+        };
+        restarted.saw(Some(predecessor.clone()), at(1.0));
+        assert_eq!(restarted.deadline(), None);
+        assert_eq!(
+            restarted.next(at(1.0), wall(1.0)) == LeaseStep::SleepUntil(at(16.0)),
+            waits
+        );
     }
 }

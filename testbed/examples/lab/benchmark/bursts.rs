@@ -109,7 +109,7 @@ pub async fn throttled(bench: &mut Bench, runs: usize) {
 }
 
 /// New claims, and a replica that has shown that it is at work.
-async fn prepare(
+pub async fn prepare(
     bench: &Bench,
     program: usize,
     flags: &[&str],
@@ -132,7 +132,7 @@ async fn prepare(
     (replica, claims)
 }
 
-async fn clear(bench: &Bench, replica: Replica) {
+pub async fn clear(bench: &Bench, replica: Replica) {
     bench.retire([replica]).await;
     let namespaced = ["persistentvolumeclaims", "events"]
         .map(|it| format!("namespaces/{}/{it}", bench.scene.name));
@@ -141,11 +141,17 @@ async fn clear(bench: &Bench, replica: Replica) {
         .map(String::as_str)
         .chain(["persistentvolumes"])
     {
-        bench
-            .scene
-            .api
-            .delete(&format!("/api/v1/{collection}"))
-            .await;
+        // One request may not be long enough for thousands.
+        let path = format!("/api/v1/{collection}");
+        wait::until("an empty collection", async || {
+            bench
+                .scene
+                .api
+                .request("DELETE", &path, None)
+                .await
+                .map_err(|it| it.message)
+        })
+        .await;
     }
 }
 

@@ -12,7 +12,9 @@ use testbed::{
     wait,
 };
 
-const IDLE: Duration = Duration::from_secs(30);
+const FIRST_MINUTES: Duration = Duration::from_secs(120);
+/// The last part of those, which counts as idle.
+const IDLE: Duration = Duration::from_secs(60);
 
 pub async fn start_up(bench: &mut Bench, population: &mut Population, runs: usize) {
     for (run, program) in bench.turns(runs) {
@@ -40,7 +42,7 @@ pub async fn start_up(bench: &mut Bench, population: &mut Population, runs: usiz
             .await;
         let cpu = (replica.process.cpu() - before).as_secs_f64() * 1000.0;
         bench.results.add(
-            ("Peak RSS at 10,000, default flags", "MiB", Some(0.07)),
+            ("Peak RSS at 10,000, default flags", "MiB", Some(0.05)),
             program,
             replica.process.memory("VmHWM"),
         );
@@ -70,13 +72,39 @@ pub async fn start_up(bench: &mut Bench, population: &mut Population, runs: usiz
             .add(("API server CPU for that start", "s", None), program, cpu);
         bench.retire([replica]).await;
     }
-    for (_, program) in bench.turns(runs.min(2)) {
-        idle_pair(bench, population, program).await;
-    }
     relist(bench, population).await;
 }
 
+pub async fn pairs(bench: &mut Bench, runs: usize) {
+    for (_, program) in bench.turns(runs) {
+        idle_pair(bench, program).await;
+    }
+}
+
 pub async fn handovers(bench: &mut Bench, population: &mut Population, runs: usize) {
+    for (_, program) in bench.turns(runs) {
+        let (_, mut replica) = cold_start(
+            bench,
+            population,
+            bench.pod(program, &["--leader-election"]),
+        )
+        .await;
+        let pvc = [population.fresh()];
+        replica.process.kill();
+        pvc[0].request("150Gi").await;
+        quiet(bench).await;
+        let (seconds, ()) = bench.time(&pvc, async { replica.restart() }).await;
+        bench.results.add(
+            (
+                "A crash of the only replica to the next resize, at 10,000",
+                "s",
+                Some(1.0),
+            ),
+            program,
+            seconds,
+        );
+        bench.retire([replica]).await;
+    }
     let release = [
         "--leader-election",
         "--feature-gates=ReleaseLeaderElectionOnExit=true",
@@ -149,7 +177,33 @@ pub async fn scale(bench: &mut Bench, population: &mut Population, runs: usize) 
             at_scale(bench, population, label).await;
         }
     }
+    unfinished(bench, population).await;
     Ok(())
+}
+
+/// What each claim adds to a leader's memory while it waits for its node.
+async fn unfinished(bench: &mut Bench, population: &mut Population) {
+    const COUNT: usize = 3000;
+    let (_, replica) = cold_start(bench, population, bench.pod(0, &UNTHROTTLED)).await;
+    let mut resize = async |count| {
+        let claims: Vec<_> = (0..count).map(|_| population.fresh()).collect();
+        bench.resize(&claims).await;
+        claims[count - 1]
+            .until_event("FileSystemResizeRequired")
+            .await;
+        replica.process.memory("VmRSS")
+    };
+    let (before, after) = (resize(200).await, resize(COUNT).await);
+    let each = (after - before) * 1024.0 / COUNT as f64;
+    bench.results.add(
+        (
+            "RSS for each unfinished claim, of 3,000 requested at once",
+            "KiB",
+            None,
+        ),
+        0,
+        each,
+    );
 }
 
 async fn at_scale(bench: &mut Bench, population: &mut Population, label: &str) {
@@ -219,45 +273,47 @@ async fn pair(
     [leader, standby]
 }
 
-async fn idle_pair(bench: &mut Bench, population: &mut Population, program: usize) {
-    let before = quiet(bench).await;
-    let replicas = pair(bench, population, program, &CHART_FLAGS).await;
+async fn idle_pair(bench: &mut Bench, program: usize) {
+    let (before, started) = (quiet(bench).await, tokio::time::Instant::now());
+    let leader = bench.pod(program, &CHART_FLAGS).start();
+    let has_read_lease =
+        |replica: &Replica| replica.requests().iter().any(|it| it.resource == "leases");
+    wait::until_true("a leader", || has_read_lease(&leader)).await;
+    let replicas = [leader, bench.pod(program, &CHART_FLAGS).start()];
     let requests = || {
         replicas
             .iter()
             .map(|replica| replica.requests().len())
             .sum::<usize>() as f64
     };
-    let (started, at_start) = (quiet(bench).await, requests());
-    tokio::time::sleep(IDLE).await;
-    let per_minute = 60.0 / IDLE.as_secs_f64();
-    let idle = (bench.api_server_cpu() - started).as_secs_f64() * per_minute;
+    tokio::time::sleep_until(started + FIRST_MINUTES - IDLE).await;
+    let before_idle = requests();
+    tokio::time::sleep_until(started + FIRST_MINUTES).await;
     let figures = [
         (
-            "Leader and standby starting: API server CPU",
-            "s",
-            (started - before).as_secs_f64(),
-        ),
-        ("Leader and standby starting: requests", "", at_start),
-        (
-            "Leader and standby idle: API server CPU a minute, its own upkeep included",
-            "s",
-            idle,
+            ("Requests in a pair's first two minutes", "", Some(1.0)),
+            requests(),
         ),
         (
-            "Leader and standby idle: requests a minute",
-            "",
-            (requests() - at_start) * per_minute,
+            ("Requests a minute from an idle pair", "", Some(0.75)),
+            requests() - before_idle,
         ),
         (
-            "Standby RSS at 10,000",
-            "MiB",
+            (
+                "API server CPU in those two minutes, its own upkeep included",
+                "s",
+                None,
+            ),
+            (bench.api_server_cpu() - before).as_secs_f64(),
+        ),
+        (
+            ("Standby RSS at 10,000", "MiB", None),
             replicas[1].process.memory("VmRSS"),
         ),
     ];
     figures
         .into_iter()
-        .for_each(|(name, unit, value)| bench.results.add((name, unit, None), program, value));
+        .for_each(|(measure, value)| bench.results.add(measure, program, value));
     bench.retire(replicas).await;
 }
 

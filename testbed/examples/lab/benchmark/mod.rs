@@ -2,6 +2,7 @@
 
 mod bursts;
 mod chart;
+mod fairness;
 mod large;
 mod population;
 mod recovery;
@@ -44,6 +45,8 @@ enum Part {
     Small,
     /// Bursts at the rate limits
     Throttled,
+    /// One new request behind slow and failing ones
+    Fairness,
     /// Ours alone: how soon it reacts to edits and faults
     Recovery,
     /// Start-up, memory and CPU at 10,000 claims
@@ -68,7 +71,7 @@ pub struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "small,throttled,recovery,large,handover"
+        default_value = "small,throttled,fairness,recovery,large,handover"
     )]
     parts: Vec<Part>,
     /// Where to draw the ratios, as SVG
@@ -111,6 +114,9 @@ pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
     if has(Part::Small) {
         bursts::small(&mut bench, args.runs).await;
     }
+    if has(Part::Fairness) {
+        fairness::run(&mut bench, args.slow_runs).await;
+    }
     if has(Part::Recovery) {
         recovery::run(&mut bench, args.runs).await;
     }
@@ -121,6 +127,7 @@ pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
             .await?;
         if has(Part::Large) {
             large::start_up(&mut bench, &mut population, args.runs).await;
+            large::pairs(&mut bench, args.slow_runs).await;
         }
         if has(Part::Handover) {
             large::handovers(&mut bench, &mut population, args.runs).await;
@@ -188,7 +195,7 @@ impl Bench {
         let started = Instant::now();
         let finished = async {
             while !waiting.is_empty() {
-                let next = tokio::time::timeout(Duration::from_secs(120), versions.next()).await;
+                let next = tokio::time::timeout(Duration::from_secs(300), versions.next()).await;
                 let claim = next.ok().flatten().expect("a claim to change");
                 if awaits_node(&claim) {
                     waiting.remove(text(&claim["metadata"]["name"]));

@@ -2,10 +2,11 @@
 
 use super::Bench;
 use serde_json::json;
-use std::time::Duration;
+use std::time::Instant;
 use testbed::{
+    balancer::{Balancer, Protocol},
     driver::{Code, Reply},
-    replica::NO_RETRY,
+    replica::{NO_RETRY, Replica},
 };
 
 pub async fn run(bench: &mut Bench, runs: usize) {
@@ -37,7 +38,19 @@ pub async fn run(bench: &mut Bench, runs: usize) {
             .into_iter()
             .for_each(|(name, unit, value)| bench.results.add((name, unit, None), 0, value));
     }
-    // With watches that have just begun, this is the worst case, and it does not vary.
+    for (name, seconds) in [
+        (
+            "From a balancer hanging to failing readiness, without election",
+            hang(bench).await,
+        ),
+        (
+            "From the leader's driver hanging to the standby's resize",
+            driver_hangs(bench).await,
+        ),
+    ] {
+        bench.results.add((name, "s", None), 0, seconds);
+    }
+    // With connections that have just been used, this is the worst case, and it does not vary.
     let seconds = silence(bench, "unelected", &[]).await;
     bench.results.add(
         (
@@ -88,11 +101,40 @@ async fn driver_dies(bench: &Bench, run: usize) -> f64 {
     seconds
 }
 
+async fn driver_hangs(bench: &Bench) -> f64 {
+    let pod = || bench.pod(0, &["--leader-election", "--v=2"]);
+    let (leader, standby) = (pod().lead().await, pod().stand_by().await);
+    let pvc = [bench.scene.claim("hung", "100Gi").await];
+    leader.pod.plugin().set_hanging(true);
+    let seconds = bench.resize(&pvc).await;
+    bench.retire([leader, standby]).await;
+    seconds
+}
+
+async fn behind_balancer(bench: &Bench, flags: &[&str]) -> (Balancer, Replica) {
+    let balancer = Balancer::start(Protocol::Tcp, &[bench.scene.plane.port]).await;
+    let replica = bench
+        .pod(0, flags)
+        .via(&balancer.url())
+        .serving()
+        .lead()
+        .await;
+    replica.until_route("/readyz", 200, "ok").await;
+    (balancer, replica)
+}
+
+async fn hang(bench: &Bench) -> f64 {
+    let ((balancer, replica), started) = (behind_balancer(bench, &[]).await, Instant::now());
+    balancer.hang();
+    replica.until_route("/readyz", 503, "unreachable").await;
+    started.elapsed().as_secs_f64()
+}
+
 async fn silence(bench: &Bench, name: &str, flags: &[&str]) -> f64 {
-    let replica = bench.pod(0, flags).relayed().await.lead().await;
     let pvc = [bench.scene.claim(name, "100Gi").await];
-    tokio::time::sleep(Duration::from_millis(200)).await;
-    replica.relay().silence();
+    let (balancer, replica) = behind_balancer(bench, flags).await;
+    balancer.hang();
+    balancer.heal();
     let seconds = bench.resize(&pvc).await;
     bench.retire([replica]).await;
     seconds

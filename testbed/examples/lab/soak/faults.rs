@@ -5,7 +5,14 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use k8s_openapi::jiff::Timestamp;
 use std::{collections::BTreeMap, time::Instant};
-use testbed::{objects::text, process::Signal, relay::Fault, replica::Replica, scene::Scene};
+use testbed::{
+    balancer::Balancer,
+    objects::text,
+    process::{Process, Signal},
+    relay::{Fault, Relay},
+    replica::Replica,
+    scene::Scene,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -17,24 +24,33 @@ pub enum Kind {
     DriverRestart,
     TooManyRequests,
     ServerErrors,
+    BalancerHang,
+    BalancerReset,
+    DriverHang,
 }
 
 /// With how often each strikes, in a hundred.
-const KINDS: [(Kind, usize); 8] = [
+const KINDS: [(Kind, usize); 11] = [
     (Kind::Kill, 10),
     (Kind::Pause, 14),
-    (Kind::Partition, 14),
+    (Kind::Partition, 12),
     (Kind::ApiServerRestart, 2),
-    (Kind::Compaction, 10),
-    (Kind::DriverRestart, 20),
-    (Kind::TooManyRequests, 15),
-    (Kind::ServerErrors, 15),
+    (Kind::Compaction, 8),
+    (Kind::DriverRestart, 14),
+    (Kind::TooManyRequests, 13),
+    (Kind::ServerErrors, 13),
+    (Kind::BalancerHang, 2),
+    (Kind::BalancerReset, 6),
+    (Kind::DriverHang, 6),
 ];
 
 pub struct Storm<'a> {
     scene: &'a Scene,
     /// The first is never killed, so that a leak has time to show.
     replicas: Vec<Replica>,
+    balancer: Balancer,
+    /// Its port and its process. The first is the control plane's own.
+    second_server: (u16, Process),
     random: Rng,
     /// When each replica's lasting faults end.
     heal_at: [Option<Instant>; 3],
@@ -43,10 +59,18 @@ pub struct Storm<'a> {
 }
 
 impl<'a> Storm<'a> {
-    pub fn new(scene: &'a Scene, replicas: Vec<Replica>, seed: u64) -> Self {
+    pub fn new(
+        scene: &'a Scene,
+        replicas: Vec<Replica>,
+        balancer: Balancer,
+        second_server: (u16, Process),
+        seed: u64,
+    ) -> Self {
         Self {
             scene,
             replicas,
+            balancer,
+            second_server,
             random: Rng::with_seed(seed),
             heal_at: [None; 3],
             tally: BTreeMap::new(),
@@ -70,9 +94,14 @@ impl<'a> Storm<'a> {
             .iter()
             .position(Replica::is_leading)
             .filter(|_| self.random.bool());
+        // The first replica is never killed, and has no relay.
+        let spares_the_first = matches!(
+            kind,
+            Kind::Kill | Kind::Partition | Kind::TooManyRequests | Kind::ServerErrors
+        );
         let index = leader
             .unwrap_or(self.random.usize(..3))
-            .max(usize::from(kind == Kind::Kill));
+            .max(usize::from(spares_the_first));
         let (replica, mut dice) = (&mut self.replicas[index], self.random.fork());
         match kind {
             Kind::Kill => replica.restart(),
@@ -84,12 +113,23 @@ impl<'a> Storm<'a> {
             }
             Kind::TooManyRequests => replica
                 .relay()
-                .set_rule(move |_| dice.bool().then_some(Fault::Refuse(429))),
+                .set_rule(move |_| dice.bool().then_some(Fault::Busy(dice.u32(..2)))),
             Kind::ServerErrors => {
                 replica.relay().set_rule(move |_| {
                     dice.choice([None, Some(Fault::Refuse(500)), Some(Fault::LoseReply(500))])
                         .flatten()
                 });
+            }
+            Kind::DriverHang => replica.pod.plugin().set_hanging(true),
+            Kind::BalancerHang => self.balancer.hang(),
+            Kind::BalancerReset => self
+                .balancer
+                .switch_to(&[self.second_server.0, self.scene.plane.port]),
+            Kind::ApiServerRestart if dice.bool() => {
+                let (port, server) = &mut self.second_server;
+                server.kill();
+                self.api_restarts.push(Timestamp::now());
+                *server = self.scene.plane.spawn_api_server(*port, &[]).await?;
             }
             Kind::ApiServerRestart => {
                 self.scene.plane.stop_api_server();
@@ -111,7 +151,12 @@ impl<'a> Storm<'a> {
         }
         if matches!(
             kind,
-            Kind::Pause | Kind::Partition | Kind::TooManyRequests | Kind::ServerErrors
+            Kind::Pause
+                | Kind::Partition
+                | Kind::TooManyRequests
+                | Kind::ServerErrors
+                | Kind::DriverHang
+                | Kind::BalancerHang
         ) {
             self.heal_at[index]
                 .get_or_insert(Instant::now() + LEASE.mul_f64(self.random.f64() * 1.7));
@@ -148,7 +193,9 @@ impl<'a> Storm<'a> {
             replica.process.log_tail(10)
         );
         replica.process.signal(Signal::CONT);
-        replica.relay().heal();
+        replica.pod.relay.iter().for_each(Relay::heal);
+        replica.pod.plugin().set_hanging(false);
+        self.balancer.heal();
         Ok(())
     }
 }

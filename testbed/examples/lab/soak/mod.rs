@@ -1,4 +1,4 @@
-//! Three replicas resize on a real control plane while random faults strike. Then the record is judged.
+//! Three replicas resize on two real API servers behind a balancer, while random faults strike. Then the record is judged.
 
 mod faults;
 mod judge;
@@ -10,10 +10,13 @@ use futures::StreamExt;
 use serde_json::json;
 use std::{path::Path, time::Duration};
 use testbed::{
+    api::Api,
     audit::Audit,
+    balancer::{Balancer, Protocol},
     control_plane::ControlPlane,
     kubelet::Kubelet,
     objects::{awaits_node, bytes, capacity, items, request, text},
+    process,
     pvc::Pvc,
     replica::FAST_RETRY,
     scene::Scene,
@@ -62,21 +65,32 @@ pub async fn run(program: &Path, args: &Args) -> Result<()> {
         .buffered(16)
         .collect()
         .await;
+    let second_port = process::free_port();
+    let second_server = (
+        second_port,
+        scene.plane.spawn_api_server(second_port, &[]).await?,
+    );
+    let balancer = Balancer::start(Protocol::Tcp, &[scene.plane.port, second_port]).await;
     let mut replicas = Vec::new();
-    for _ in 0..3 {
-        replicas.push(
-            scene
-                .pod()
-                .electing()
-                .args(TIMINGS)
-                .args(FAST_RETRY)
-                .args(["--timeout=2s"])
-                .relayed()
-                .await
-                .start(),
-        );
+    for index in 0..3 {
+        let pod = scene
+            .pod()
+            .electing()
+            .args(TIMINGS)
+            .args(FAST_RETRY)
+            .args(["--timeout=2s"]);
+        // The first speaks HTTP/2 to the balancer. The others go through relays, which can refuse.
+        let pod = if index == 0 {
+            pod.via(&balancer.url())
+        } else {
+            pod.relayed().await
+        };
+        pod.relay.iter().for_each(|relay| {
+            relay.switch_to(Api::at(&scene.plane, balancer.port, &pod.account.token))
+        });
+        replicas.push(pod.start());
     }
-    let mut storm = Storm::new(&scene, replicas, args.seed);
+    let mut storm = Storm::new(&scene, replicas, balancer, second_server, args.seed);
     let mut memory = Vec::new();
     let faults = async {
         for number in 1..=args.faults {
