@@ -7,8 +7,9 @@ COPY src src
 COPY testbed testbed
 COPY tests tests
 # Naming the target keeps the static flag away from build scripts and macros, which cannot take it.
+# Packing the relocations saves a megabyte.
 RUN target="$(rustc --print host-tuple)" \
- && RUSTFLAGS="-C target-feature=+crt-static" \
+ && RUSTFLAGS="-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs" \
     cargo build --release --locked --package csi-resizer --target "$target" \
  && cp "target/$target/release/csi-resizer" /csi-resizer \
  && rm -r target

@@ -47,6 +47,15 @@ pub async fn run(settings: Settings) -> Result<(), Fatal> {
     telemetry
         .health
         .pending(Check::Driver, "connecting to the CSI driver");
+    let health = telemetry.health.clone();
+    let ready = Arc::new(move |metrics: &Metrics| {
+        metrics
+            .sampled
+            .ready
+            .with_label_values(&[""; 0])
+            .set(health.readiness().is_ok().into());
+    });
+    telemetry.metrics.add_sampler(&ready);
     if let Some(endpoint) = &settings.endpoint {
         let cannot = |error| {
             format!(

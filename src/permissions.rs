@@ -69,7 +69,6 @@ impl Permission {
             ("persistentvolumes", &["get", "list", "watch", "patch"][..]),
             ("persistentvolumeclaims", &["get", "list", "watch"]),
             ("persistentvolumeclaims/status", &["patch"]),
-            ("events", &["create", "patch"]),
         ];
         let mut all: Vec<_> = (required.into_iter())
             .flat_map(|(resource, verbs)| {
@@ -78,6 +77,12 @@ impl Permission {
                     .map(move |verb| (Self::core(verb, resource), Need::Required))
             })
             .collect();
+        all.extend(["create", "patch"].map(|verb| {
+            (
+                Self::core(verb, "events"),
+                Need::Optional("claims get no events"),
+            )
+        }));
         if let Some(node) = &scope.node {
             all.push((
                 Self {
@@ -163,14 +168,7 @@ impl Permission {
     /// request has been forbidden, it reviews them all.
     pub async fn audit(required: Vec<Self>, client: Client, health: Arc<Health>) -> Infallible {
         let mut reviewed = required.clone();
-        reviewed.retain(|it| {
-            matches!(
-                (it.verb, it.resource),
-                (_, "persistentvolumeclaims/status")
-                    | ("patch", "persistentvolumes")
-                    | ("create", "events")
-            )
-        });
+        reviewed.retain(|permission| permission.verb == "patch");
         let mut rounds = 0;
         loop {
             let mut pace = Pace::default();

@@ -120,7 +120,7 @@ impl Settings {
         let lease = lease
             .as_ref()
             .map(|lease| (lease.namespace.as_str(), lease.name.as_str()));
-        let pods = self.wait_for_pods && driver.expansion == Expansion::Controller;
+        let pods = self.rules(driver).wait_for_pods && driver.expansion == Expansion::Controller;
         Permission::needed(&self.scope(driver), lease, pods)
     }
 
@@ -131,7 +131,7 @@ impl Settings {
             recover: self.gates.recover,
             annotate: self.gates.annotate,
             classes: self.gates.classes,
-            wait_for_pods: self.wait_for_pods,
+            wait_for_pods: self.wait_for_pods && !driver.expands_online,
             retry: self.retry,
         }
     }

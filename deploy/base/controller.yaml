@@ -40,7 +40,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: driver
-          image: csi-driver
+          image: aws-ebs-csi-driver:v1.64.0
           args:
             - controller
             - --endpoint=unix:///csi/csi.sock
@@ -59,7 +59,7 @@ spec:
             capabilities:
               drop: [ALL]
         - name: csi-resizer
-          image: csi-resizer
+          image: csi-resizer:0.1.0
           args:
             - --csi-address=/csi/csi.sock
             - --leader-election
@@ -107,6 +107,8 @@ metadata:
   namespace: kube-system
 spec:
   maxUnavailable: 1
+  # A pod that is not ready resizes nothing, so it must not hold up a node drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app.kubernetes.io/name: csi-controller

@@ -3,11 +3,14 @@ groups:
   - name: csi-resizer
     rules:
       - alert: CSIResizerNoLeader
-        # The second half fires when every replica has vanished, for an hour after the last was seen.
+        # The second half fires when every replica has vanished. It reads its own alert, and so lasts until one is back.
         expr: |
           max by (name) (leader_election_master_status{name=~"external-resizer-.*"}) == 0
           or (
-            0 * max by (name) (max_over_time(leader_election_master_status{name=~"external-resizer-.*"}[1h]))
+            0 * max by (name) (
+              max_over_time(leader_election_master_status{name=~"external-resizer-.*"}[1h])
+              or max_over_time(ALERTS{alertname="CSIResizerNoLeader", alertstate="firing"}[15m])
+            )
             unless max by (name) (leader_election_master_status)
           )
         for: 5m
@@ -16,6 +19,15 @@ groups:
         annotations:
           summary: No resizer holds the Lease {{ $labels.name }}, so no volume is being resized.
           runbook_url: docs/troubleshooting.md#csiresizernoleader
+
+      - alert: CSIResizerNotReady
+        expr: csi_resizer_ready == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The resizer at {{ $labels.instance }} cannot work. Its /readyz and its log say why.
+          runbook_url: docs/troubleshooting.md#csiresizernotready
 
       - alert: CSIResizerClaimStuck
         # A claim that waits for the node may just have no pod, so it gets a day.
@@ -41,15 +53,15 @@ groups:
           runbook_url: docs/troubleshooting.md#csiresizerinfeasible
 
       - alert: CSIResizerDriverErrors
-        # Infeasible requests and volumes in use are the user's to mend, and have the alerts above.
+        # It counts claims and not calls, so it lasts through any back-off.
+        # An impossible request and a volume in use are the user's to mend, and have the alerts above.
         expr: |
-          sum by (driver_name, grpc_status_code) (increase(csi_sidecar_operations_seconds_count{
-            method_name=~".*/Controller(Expand|Modify)Volume",
-            grpc_status_code!~"OK|InvalidArgument|OutOfRange|NotFound|FailedPrecondition"
-          }[15m])) > 0
+          sum by (driver_name, cause) (
+            csi_resizer_failing_claims{cause!~"SizeLimit|InvalidParameter|InUse"}
+          ) > 0
         for: 20m
         labels:
           severity: warning
         annotations:
-          summary: The driver {{ $labels.driver_name }} keeps failing with {{ $labels.grpc_status_code }}.
+          summary: The driver {{ $labels.driver_name }} keeps failing, and the cause is {{ $labels.cause }}.
           runbook_url: docs/troubleshooting.md#csiresizerdrivererrors

@@ -1,4 +1,4 @@
-//! The retry policy of every list, watch and read that is tried for good.
+//! The retry policy of every list, watch and read that is tried until it succeeds.
 
 use super::ApiError;
 use crate::decide::{Backoff, LASTING};

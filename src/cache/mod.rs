@@ -181,7 +181,8 @@ impl Cache {
         }
     }
 
-    /// Likewise. It adds no volume, since the watch may have reported a deletion in the meantime.
+    /// Takes in the reply to a read or write of `basis`. It adds no volume, since the watch may
+    /// have reported a deletion in the meantime.
     pub fn volume_reply(&mut self, basis: &Volume, reply: Option<Volume>) {
         let Some(cached) = self.volumes.version(&basis.name) else {
             return;

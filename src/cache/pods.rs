@@ -54,9 +54,10 @@ pub(super) async fn follow(client: Client, cache: SharedCache, namespace: Option
         };
         // With no pod known, a claim falls back on its back-off, and the driver decides.
         cache.lock().set_pods(&namespace, PodIndex::default());
-        static WARNED: Once = Once::new();
+        // An outage must not use up the warning about a missing permission.
+        static WARNED: [Once; 2] = [Once::new(), Once::new()];
         let cause = Permission::core(verb, "pods").explain(&error);
-        WARNED.call_once(|| {
+        WARNED[usize::from(error.is_transient())].call_once(|| {
             warn!("Retrying in-use volumes on a timer, and not as their pods stop: {cause}")
         });
         tokio::time::sleep(AFTER_FAILING.max(error.pace().at_least)).await;

@@ -32,10 +32,10 @@ pub fn from_env() -> Result<Invocation, clap::Error> {
         .is_some_and(|program| Path::new(&program).ends_with(PLUGIN_NAME));
     let words: Vec<_> = words.collect();
     match words.first().and_then(|word| word.to_str()) {
-        Some("doctor") if words.len() == 1 => {
+        Some("doctor" | "--doctor") if words.len() == 1 => {
             parse(words.into_iter().chain(flags_of_pid_1()).collect())
         }
-        Some("doctor" | "--version") => parse(words),
+        Some("doctor" | "--doctor" | "--version") => parse(words),
         // Nobody who types `kubectl csi-resizer` means to start a sidecar.
         _ if is_plugin => query::parse("kubectl csi-resizer", words).map(Invocation::Query),
         _ => parse(words),
@@ -45,7 +45,8 @@ pub fn from_env() -> Result<Invocation, clap::Error> {
 /// `words` start after the program's name.
 pub fn parse(mut words: Vec<OsString>) -> Result<Invocation, clap::Error> {
     match words.first().map(|word| word.to_string_lossy()).as_deref() {
-        Some("doctor") => return doctor(words.split_off(1)),
+        // Upstream refuses the second form, where the first would start it with no Lease.
+        Some("doctor" | "--doctor") => return doctor(words.split_off(1)),
         Some(word) if !word.is_empty() && !word.starts_with('-') => {
             return query::parse("csi-resizer", words).map(Invocation::Query);
         }

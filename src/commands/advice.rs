@@ -1,19 +1,36 @@
 //! What happened to a claim, and what to do next, in words.
 
+mod failure;
+mod node;
+
 use super::{
     leadership::Leadership,
     report::{Advice, Party},
 };
 use crate::{
     decide::{Assessment, Stage, View},
-    model::{Claim, Operation, Usage, Volume, text},
+    model::{Claim, Operation, Quantity, Volume, text},
 };
+use kube::api::DynamicObject;
 
 pub struct Situation<'a> {
     pub view: &'a View<'a>,
     pub operation: Operation,
     pub assessment: &'a Assessment,
     pub leadership: &'a Leadership,
+    /// kubectl's arguments for the resizer's container, if it was found.
+    pub resizer: Option<String>,
+    /// A pod that uses the claim.
+    pub user: Option<&'a DynamicObject>,
+    pub sees_events: bool,
+}
+
+impl Situation<'_> {
+    fn resizer(&self) -> &str {
+        self.resizer
+            .as_deref()
+            .unwrap_or("-n NAMESPACE POD -c csi-resizer")
+    }
 }
 
 impl Advice {
@@ -57,51 +74,56 @@ pub fn unfinished(situation: &Situation) -> Advice {
     } = situation;
     let (claim, subject) = (view.claim, assessment.subject.clone().unwrap_or_default());
     let advice = match (assessment.stage, leadership) {
-        (Stage::Queued | Stage::InProgress | Stage::Retrying, Leadership::Vacant(why)) => no_resizer(view, why),
-        (Stage::Queued, Leadership::NoLease) => {
-            no_resizer(view, "it has no Lease, and nothing has taken up this claim")
+        (Stage::Queued | Stage::InProgress | Stage::Retrying, Leadership::Vacant(why)) => {
+            no_resizer(situation, why)
         }
+        (Stage::Queued, Leadership::NoLease) => no_resizer(
+            situation,
+            "it has no Lease, and nothing has taken up this claim",
+        ),
         (Stage::Queued, Leadership::Held(by)) => Advice::new(
             Party::Leader,
             format!("The resizer has not taken this up yet; {by}."),
-            "If this lasts, read that replica's log.",
-        ),
+            "If this lasts, read that replica's log:",
+        )
+        .run(format!("kubectl logs {}", situation.resizer())),
         (Stage::Queued, Leadership::Unknown) => Advice::new(
             Party::Leader,
             "No resizer has taken this up yet.",
             "If this lasts, check that the driver's resizer is running.",
         ),
-        (Stage::InProgress, _) => {
-            Advice::new(Party::Driver, "The driver has been asked, and has not answered yet.", "Wait.")
-        }
-        (Stage::Retrying, _) => Advice::new(
+        (Stage::InProgress, _) if !situation.sees_events => Advice::new(
             Party::Driver,
-            "The last attempt failed. The resizer tries again, at growing intervals.",
-            "Mend the cause that the message names. If it was a timeout, raise the resizer's --timeout.",
+            "The resizer has begun. Some of its failures show only in events.",
+            "If this lasts, ask someone who may read the claim's events.",
+        ),
+        (Stage::InProgress, _) => Advice::new(
+            Party::Driver,
+            "The driver has been asked, and has not answered yet.",
+            "Wait.",
         ),
         (Stage::InUse, _) => Advice::new(
             Party::Pod,
-            format!("The driver expands this volume only while nothing uses it, and pod {subject} does."),
-            "Stop the pod, by scaling its workload down if it has one. The resize then resumes by itself.",
+            format!(
+                "The driver expands this volume only while nothing uses it, and pod {subject} does."
+            ),
+            "Stop the pod, by scaling its workload down if it has one. The resize then resumes.",
         )
-        .run(format!("kubectl delete pod {subject} -n {}", claim.key.namespace())),
+        .run(format!(
+            "kubectl delete pod {subject} -n {}",
+            claim.key.namespace()
+        )),
         (Stage::ClassMissing, _) => Advice::new(
             Party::Class,
             format!("The VolumeAttributesClass {subject} does not exist."),
             "Create it, and it is applied at once. Or name one that exists:",
         )
         .run("kubectl get volumeattributesclasses".into()),
-        (Stage::Infeasible, _) if situation.operation == Operation::Modify => other_class(claim),
-        (Stage::Infeasible, _) => smaller_request(claim, "The driver refuses"),
         (Stage::NodeInfeasible, _) => node_refused(claim),
-        (Stage::NodePending, _) => node_step(view),
-        (Stage::NodeFailing, _) => Advice::new(
-            Party::Node,
-            "The volume has grown, but kubelet failed to grow the file system. It tries again.",
-            "Read the log of the driver's node plugin on the pod's node.",
-        ),
-        (Stage::Blocked | Stage::Unsupported, _) => {
-            Advice::new(Party::User, "The resizer cannot go on.", "Change what the message names.")
+        (Stage::NodePending, _) => node::pending(situation),
+        (Stage::NodeFailing, _) => node::failing(assessment.cause),
+        (Stage::Retrying | Stage::Infeasible | Stage::Blocked | Stage::Unsupported, _) => {
+            failure::advise(situation)
         }
     };
     Advice {
@@ -110,17 +132,28 @@ pub fn unfinished(situation: &Situation) -> Advice {
     }
 }
 
-fn no_resizer(view: &View, why: &str) -> Advice {
-    let explanation = format!(
-        "No resizer seems to be running for the driver {}: {why}.",
-        view.volume.driver
-    );
+fn no_resizer(situation: &Situation, why: &str) -> Advice {
+    let driver = &situation.view.volume.driver;
     Advice::new(
         Party::Leader,
-        explanation,
+        format!("No resizer seems to be running for the driver {driver}: {why}."),
         "Check the driver's controller pods. If one is up, ask its resizer what is wrong:",
     )
-    .run("kubectl exec -n NAMESPACE POD -c csi-resizer -- /csi-resizer doctor".into())
+    .run(doctor(situation))
+}
+
+fn doctor(situation: &Situation) -> String {
+    format!(
+        "kubectl exec {} -- /csi-resizer --doctor",
+        situation.resizer()
+    )
+}
+
+fn set_request(claim: &Claim, size: &str) -> String {
+    patch(
+        claim,
+        &format!(r#"{{"resources":{{"requests":{{"storage":"{size}"}}}}}}"#),
+    )
 }
 
 fn patch(claim: &Claim, spec: &str) -> String {
@@ -144,10 +177,7 @@ fn smaller_request(claim: &Claim, refusal: &str) -> Advice {
         "Lower the request to a SIZE that is possible and above {}:",
         claim.resize.capacity
     );
-    Advice::new(Party::User, explanation, next_step).run(patch(
-        claim,
-        r#"{"resources":{"requests":{"storage":"SIZE"}}}"#,
-    ))
+    Advice::new(Party::User, explanation, next_step).run(set_request(claim, "SIZE"))
 }
 
 fn node_refused(claim: &Claim) -> Advice {
@@ -187,28 +217,18 @@ fn other_class(claim: &Claim) -> Advice {
     ))
 }
 
-fn node_step(view: &View) -> Advice {
+pub fn template_is_larger(claim: &Claim, set: &str, size: Quantity) -> Advice {
     let explanation = format!(
-        "The volume has grown to {}. Kubelet has yet to grow the file system.",
-        view.volume.capacity
+        "The template of StatefulSet {set} says {size}, and the claim requests {}. \
+         A template applies only to new claims; it resizes none.",
+        claim.request
     );
-    match &view.usage {
-        Usage::Free => Advice::new(
-            Party::Pod,
-            explanation,
-            "No pod uses the claim. Start one: kubelet acts only on a mounted volume.",
-        ),
-        Usage::ByPod(pod) => Advice::new(
-            Party::Node,
-            explanation,
-            format!("Wait a minute or two. If nothing happens, restart pod {pod}."),
-        ),
-        Usage::Unknown => Advice::new(
-            Party::Node,
-            explanation,
-            "Wait a minute or two, or start or restart a pod that uses the claim.",
-        ),
-    }
+    Advice::new(
+        Party::User,
+        explanation,
+        "Raise the request of each claim of the set:",
+    )
+    .run(set_request(claim, &size.to_string()))
 }
 
 pub fn done() -> Advice {

@@ -5,18 +5,21 @@ use super::{
     terminal::{self, Tone},
 };
 use crate::{
-    api::{ApiError, Client, path},
+    api::{
+        ApiError, Client, path,
+        watch::{self, Collection},
+    },
     csi::{Connection, Driver, DriverInfo},
     decide::Expansion,
     election::{LeaseClient, Timings},
-    model::{Node, Priority, text},
+    model::{Node, Priority, Secrets, Volume, text},
     permissions::{Need, Permission},
     settings::Settings,
     telemetry::Metrics,
 };
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::{Api, PostParams};
-use std::{process::ExitCode, sync::Arc};
+use std::{collections::BTreeMap, process::ExitCode, sync::Arc};
 
 pub async fn doctor(settings: &Settings) -> ExitCode {
     let mut doctor = Doctor {
@@ -51,6 +54,7 @@ impl Doctor<'_> {
         let needed = settings.permissions(&assumed);
         let missing = self.permissions(&client, &needed).await?;
         self.classes(&client, &assumed).await;
+        self.secrets(&client, driver.as_ref()).await;
         self.node(&client).await;
         self.lease(&client, driver.as_ref()).await;
         if !missing.is_empty() {
@@ -240,6 +244,55 @@ impl Doctor<'_> {
             "class API",
             "not served, so volumes cannot be modified",
         );
+    }
+
+    /// Reads each Secret that the driver's volumes name. Nothing of its content is shown.
+    async fn secrets(&mut self, client: &Client, driver: Option<&DriverInfo>) {
+        let Some(driver) = driver else { return };
+        let mut named = BTreeMap::new();
+        let note = |volume: Option<Volume>| {
+            let Some(volume) = volume.filter(|volume| volume.driver == driver.name) else {
+                return;
+            };
+            for secret in volume
+                .disk
+                .into_iter()
+                .filter_map(|disk| disk.expand_secret)
+                .chain(volume.modify_secret)
+            {
+                named.insert((secret.namespace, secret.name), volume.name.clone());
+            }
+        };
+        if let Err(error) = watch::list(
+            client,
+            &Collection::all(path::core(None, path::VOLUMES)),
+            note,
+        )
+        .await
+        {
+            return self.say(Tone::Waiting, "Secret", &format!("not checked: {error}"));
+        }
+        for ((namespace, name), volume) in named {
+            let path = path::object(&path::core(Some(&namespace), "secrets"), &name);
+            let secret = format!("{namespace}/{name}, which volume {volume} names");
+            match client
+                .get::<Secrets>(client.permit(Priority::Urgent).await, path)
+                .await
+            {
+                Ok(_) => self.say(Tone::Good, "Secret", &secret),
+                Err(error) => {
+                    let permission = Permission {
+                        namespace: Some(namespace),
+                        ..Permission::core("get", "secrets")
+                    };
+                    self.say(
+                        Tone::Bad,
+                        "Secret",
+                        &format!("{secret}: {}", permission.explain(&error)),
+                    );
+                }
+            }
+        }
     }
 
     async fn node(&mut self, client: &Client) {

@@ -3,20 +3,23 @@
 //! Only the claims must be readable. Whatever else this user may not read is `None`, and makes the
 //! answer less exact.
 
-use super::leadership;
+use super::{leadership, warnings::Warnings};
 use crate::{
     api::{
         ApiError, Client, path,
         watch::{self, Collection},
     },
     cache::{classes, pods},
-    model::{Claim, Classes, PodIndex, Uid, Volume},
+    model::{Claim, Classes, ConditionKind, PodIndex, Usage, Volume},
 };
 use k8s_openapi::{
-    api::{coordination::v1::Lease, core::v1::Event, storage::v1::StorageClass},
+    api::{coordination::v1::Lease, storage::v1::StorageClass},
     jiff::Timestamp,
 };
-use kube::api::{Api, ListParams};
+use kube::{
+    ResourceExt,
+    api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams},
+};
 use std::collections::{HashMap, HashSet};
 
 /// Above this many claims, one list of all volumes is quicker than a read of each.
@@ -31,22 +34,45 @@ pub struct Facts {
     pub classes: Option<Classes>,
     pub leases: Option<Vec<Lease>>,
     pub pods: Option<PodIndex>,
-    /// By the UID of their claim.
-    pub warnings: Option<HashMap<Uid, Vec<Event>>>,
-    /// Of a single claim. The inner `None` is a class that does not exist.
+    pub warnings: Option<Warnings>,
+    /// The resources that were needed, and could not be read.
+    pub unread: Vec<&'static str>,
+
+    // The rest is read only for a single claim.
+    /// The inner `None` is a class that does not exist.
     pub storage_class: Option<Option<StorageClass>>,
+    pub stateful_sets: Vec<DynamicObject>,
+    /// A pod that uses the claim.
+    pub user: Option<DynamicObject>,
+    /// The pods in the namespaces of the driver's Leases.
+    pub controller_pods: Vec<DynamicObject>,
 }
 
 impl Facts {
     pub async fn about_one(client: &Client, claim: &Claim) -> Result<Self, ApiError> {
-        let mut facts = Self::gather(
-            client,
-            Some(claim.key.namespace()),
-            std::slice::from_ref(claim),
-        )
-        .await?;
+        let namespace = claim.key.namespace();
+        let mut facts = Self::gather(client, Some(namespace), std::slice::from_ref(claim)).await?;
         if let Some(name) = &claim.storage_class {
             facts.storage_class = Api::all(client.json()).get_opt(name).await.ok();
+        }
+        if claim.is_settled() {
+            facts.volumes = volumes(client, &[claim]).await.ok();
+            facts.stateful_sets = list(&dynamic(client, namespace, "apps", "StatefulSet")).await;
+        }
+        if let Some(Usage::ByPod(pod)) = facts.pods.as_ref().map(|pods| pods.usage(&claim.key)) {
+            facts.user = dynamic(client, namespace, "", "Pod").get(&pod).await.ok();
+        }
+        if let Some(volume) = facts
+            .volumes
+            .as_ref()
+            .and_then(|volumes| volumes.get(&claim.volume))
+        {
+            for lease in
+                leadership::of_driver(facts.leases.as_deref().unwrap_or_default(), &volume.driver)
+            {
+                let pods = dynamic(client, &lease.namespace().unwrap_or_default(), "", "Pod");
+                facts.controller_pods.extend(list(&pods).await);
+            }
         }
         Ok(facts)
     }
@@ -71,10 +97,16 @@ impl Facts {
         let needs_pods = unfinished
             .iter()
             .any(|claim| !claim.resize.conditions.is_empty());
+        let awaits_node = unfinished.iter().any(|claim| {
+            claim
+                .resize
+                .conditions
+                .has(ConditionKind::FileSystemResizePending)
+        });
         let (volumes, leases, warnings, classes, pods) = tokio::join!(
             volumes(client, &unfinished),
             leadership::leases(client),
-            warnings(client, namespace),
+            Warnings::read(client, namespace, awaits_node),
             async {
                 if needs_classes {
                     classes::list(client).await.ok()
@@ -94,6 +126,18 @@ impl Facts {
             Err(error) if error.is_forbidden() || matches!(error, ApiError::Malformed(_)) => None,
             volumes => Some(volumes?),
         };
+        let unread = [
+            ("events", warnings.is_none()),
+            ("leases", leases.is_none()),
+            (path::VOLUMES, volumes.is_none()),
+            ("pods", needs_pods && pods.is_none()),
+            (path::CLASSES, needs_classes && classes.is_none()),
+        ];
+        let unread = unread
+            .into_iter()
+            .filter(|(_, is_unread)| *is_unread)
+            .map(|(resource, _)| resource)
+            .collect();
         Ok(Self {
             now,
             volumes,
@@ -101,9 +145,26 @@ impl Facts {
             leases,
             pods,
             warnings,
-            storage_class: None,
+            unread,
+            ..Self::default()
         })
     }
+}
+
+/// Untyped, since few fields are read and a typed pod's parser is large.
+fn dynamic(client: &Client, namespace: &str, group: &str, kind: &str) -> Api<DynamicObject> {
+    Api::namespaced_with(
+        client.json(),
+        namespace,
+        &ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind)),
+    )
+}
+
+async fn list(api: &Api<DynamicObject>) -> Vec<DynamicObject> {
+    api.list(&ListParams::default())
+        .await
+        .map(|list| list.items)
+        .unwrap_or_default()
 }
 
 async fn volumes(client: &Client, claims: &[&Claim]) -> Result<HashMap<String, Volume>, ApiError> {
@@ -124,22 +185,4 @@ async fn volumes(client: &Client, claims: &[&Claim]) -> Result<HashMap<String, V
         }
     }
     Ok(volumes)
-}
-
-async fn warnings(client: &Client, namespace: Option<&str>) -> Option<HashMap<Uid, Vec<Event>>> {
-    let api: Api<Event> = namespace.map_or(Api::all(client.json()), |it| {
-        Api::namespaced(client.json(), it)
-    });
-    let params =
-        ListParams::default().fields("type=Warning,involvedObject.kind=PersistentVolumeClaim");
-    let mut by_claim = HashMap::<_, Vec<_>>::new();
-    for event in api.list(&params).await.ok()? {
-        by_claim
-            .entry(Uid::new(
-                event.involved_object.uid.as_deref().unwrap_or_default(),
-            ))
-            .or_default()
-            .push(event);
-    }
-    Some(by_claim)
 }

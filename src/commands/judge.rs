@@ -4,19 +4,24 @@ use super::{
     Cluster,
     advice::{self, Situation},
     facts::Facts,
-    leadership::Leadership,
-    report::{Report, State},
+    leadership::{self, Leadership},
+    report::{Advice, Report, State},
+    stateful_set,
     terminal::Tone,
+    warnings::Warnings,
 };
 use crate::{
-    decide::{Assessment, Placement, Stage, View},
+    decide::{Assessment, Cause, Placement, Rules, Stage, View},
     model::{
         Claim, ClaimRef, Class, Classes, ConditionKind, Disk, ModifyState, Operation, ResizeState,
         Uid, Usage, Version, Volume, text,
     },
 };
-use k8s_openapi::api::core::v1::Event;
+use kube::ResourceExt;
 use std::time::Instant;
+
+/// In seconds.
+const CONDITION_LAG: i64 = 2;
 
 pub struct Judge<'a> {
     pub cluster: &'a Cluster,
@@ -37,15 +42,31 @@ impl Judge<'_> {
             (Some(name), Some(Some(class))) if class.allow_volume_expansion != Some(true) => {
                 (State::NotExpandable, advice::expansion_forbidden(name))
             }
-            (Some(_), _) => (State::Done, advice::done()),
+            (Some(_), _) => (
+                State::Done,
+                self.larger_template(claim).unwrap_or_else(advice::done),
+            ),
         };
+        let volume = self
+            .facts
+            .volumes
+            .as_ref()
+            .and_then(|volumes| volumes.get(&claim.volume));
         vec![Report::new(
             claim,
-            None,
+            volume,
             Operation::Expand,
             state,
             advice.shown(&self.cluster.kubectl),
         )]
+    }
+
+    fn larger_template(&self, claim: &Claim) -> Option<Advice> {
+        self.facts.stateful_sets.iter().find_map(|set| {
+            let size =
+                stateful_set::template_request(set, claim).filter(|size| *size > claim.request)?;
+            Some(advice::template_is_larger(claim, &set.name_any(), size))
+        })
     }
 
     /// A report for each operation that has work left.
@@ -63,12 +84,30 @@ impl Judge<'_> {
             Some(other) => return self.unserved(claim, other),
             None => &assumed_volume(claim),
         };
-        let assumed_classes = assumed_classes(claim);
+        // An assumed volume's driver is unknown, so no real class could match it.
+        let classes = self
+            .facts
+            .classes
+            .as_ref()
+            .filter(|_| self.facts.volumes.is_some());
+        // The resizer says so on the claim when it waits for pods. Otherwise no pod is to blame.
+        let is_told_of_pods = |warnings: &Warnings| {
+            warnings
+                .of_resizer(claim, Operation::Expand, 0)
+                .any(|it| Cause::of(None, &it.message) == Cause::InUse)
+        };
+        let wait_for_pods = self.facts.warnings.as_ref().is_some_and(is_told_of_pods);
         let view = View {
-            rules: &self.cluster.rules,
+            rules: &Rules {
+                wait_for_pods,
+                ..self.cluster.rules.clone()
+            },
             claim,
             volume,
-            classes: self.facts.classes.as_ref().unwrap_or(&assumed_classes),
+            classes: match classes {
+                Some(classes) => classes,
+                None => &assumed_classes(claim, volume),
+            },
             usage: self
                 .facts
                 .pods
@@ -107,41 +146,68 @@ impl Judge<'_> {
     }
 
     fn report(&self, view: &View, operation: Operation, mut assessment: Assessment) -> Report {
-        let View { claim, volume, .. } = view;
-        if let Some(warning) = assessment
-            .since
-            .and_then(|since| self.warning(claim, operation, since))
-        {
-            assessment.warned(operation, claim, warning);
+        let (View { claim, volume, .. }, facts) = (view, self.facts);
+        let (since, at_node) = (
+            assessment.since.unwrap_or(0),
+            matches!(assessment.stage, Stage::NodePending | Stage::NodeFailing),
+        );
+        let warnings: Vec<_> = match &facts.warnings {
+            Some(all) if at_node => all.of_kubelet(claim, since).collect(),
+            // The Warning about a failure is made a moment before the condition is.
+            Some(all) => all
+                .of_resizer(
+                    claim,
+                    operation,
+                    since - i64::from(assessment.cause.is_some()) * CONDITION_LAG,
+                )
+                .collect(),
+            None => Vec::new(),
+        };
+        match warnings.last().filter(|latest| latest.last >= since) {
+            Some(latest) if at_node => assessment.kubelet_failed(latest.message.clone()),
+            Some(latest) => assessment.warned(operation, claim, latest.message.clone()),
+            None => {}
         }
         let hopeless = match assessment.stage {
             Stage::Infeasible | Stage::Unsupported => true,
             Stage::NodeInfeasible => claim.resize.allocated == Some(claim.request),
             _ => false,
         };
-        let leadership = match &self.facts.leases {
-            Some(leases) if !volume.driver.is_empty() => {
-                Leadership::find(leases, &volume.driver, volume.affinity.is_some())
-            }
-            _ => Leadership::Unknown,
-        };
+        let leases = facts
+            .leases
+            .as_deref()
+            .filter(|_| !volume.driver.is_empty());
         let advice = advice::unfinished(&Situation {
             view,
             operation,
             assessment: &assessment,
-            leadership: &leadership,
+            leadership: &leases.map_or(Leadership::Unknown, |it| {
+                Leadership::find(it, &volume.driver, volume.affinity.is_some())
+            }),
+            resizer: leases.and_then(|it| {
+                leadership::resizer_container(it, &facts.controller_pods, &volume.driver)
+            }),
+            user: facts.user.as_ref(),
+            sees_events: facts.warnings.is_some(),
         });
         let is_failing = assessment.message.is_some()
             && !matches!(assessment.stage, Stage::InProgress | Stage::NodePending);
-        let state = State::Unfinished(assessment.stage);
+        let (state, ago) = (State::Unfinished(assessment.stage), |time: i64| {
+            facts.now.saturating_sub(time).max(0)
+        });
+        let failures = if is_failing { &warnings[..] } else { &[] };
         Report {
-            age_seconds: assessment
-                .since
-                .map(|since| self.facts.now.saturating_sub(since).max(0)),
+            age_seconds: assessment.since.map(ago),
             message: assessment
                 .message
                 .filter(|_| is_failing)
                 .map(|message| text::printable(&message)),
+            cause: assessment.cause.map(Cause::name),
+            failures: failures
+                .iter()
+                .fold(0, |sum, warning| sum.saturating_add(warning.count)),
+            last_failure_seconds: failures.last().map(|warning| ago(warning.last)),
+            unread: facts.unread.clone(),
             tone: if is_failing { Tone::Bad } else { Tone::Waiting },
             hopeless,
             ..Report::new(
@@ -153,34 +219,24 @@ impl Judge<'_> {
             )
         }
     }
-
-    /// The latest Warning about this operation, if it is no older than `since`.
-    fn warning(&self, claim: &Claim, operation: Operation, since: i64) -> Option<String> {
-        let reason = Some(operation.failure_reason().to_string());
-        let time = |event: &&Event| event.last_timestamp.as_ref().map(|time| time.0.as_second());
-        let warnings = self.facts.warnings.as_ref()?.get(&claim.uid)?.iter();
-        warnings
-            .filter(|event| event.reason == reason && time(event) >= Some(since))
-            .max_by_key(time)?
-            .message
-            .clone()
-    }
 }
 
 /// For a user who may not list classes, the claim itself tells whether its class was found.
-fn assumed_classes(claim: &Claim) -> Classes {
+fn assumed_classes(claim: &Claim, volume: &Volume) -> Classes {
     let is_missing = claim
         .modify
         .underway
         .as_ref()
         .is_some_and(|it| it.state == ModifyState::Pending);
+    let class = |name: &str| Class {
+        name: name.into(),
+        driver: volume.driver.to_string(),
+        ..Class::default()
+    };
     claim
         .named_classes()
         .filter(|_| !is_missing)
-        .map(|name| Class {
-            name: name.into(),
-            ..Class::default()
-        })
+        .map(class)
         .collect()
 }
 

@@ -9,7 +9,7 @@ use crate::{
     model::text,
 };
 use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
-use kube::api::{Api, ListParams, ResourceExt};
+use kube::api::{Api, DynamicObject, ListParams, ResourceExt};
 
 const CLOCK_SLACK_SECONDS: i64 = 5;
 
@@ -38,10 +38,7 @@ impl Leadership {
                     .map_or_else(Self::Vacant, Self::Held),
             )
         };
-        let shared = leases
-            .iter()
-            .filter(|lease| lease.name_any() == name)
-            .filter_map(of);
+        let shared = of_driver(leases, driver).filter_map(of);
         let per_node = pinned
             && leases
                 .iter()
@@ -52,6 +49,48 @@ impl Leadership {
             other => other.unwrap_or(Self::NoLease),
         }
     }
+}
+
+pub fn of_driver<'a>(
+    leases: &'a [Lease],
+    driver: &str,
+) -> impl Iterator<Item = &'a Lease> + use<'a> {
+    let name = LeaseName::for_driver(driver, None);
+    leases.iter().filter(move |lease| lease.name_any() == name)
+}
+
+/// kubectl's arguments for the container of the driver's resizer, such as `-n NS POD -c NAME`.
+///
+/// It is in the pod that the Lease names. Failing that, it is in another pod of the
+/// same Deployment, or in one that is given the driver's name.
+pub fn resizer_container(leases: &[Lease], pods: &[DynamicObject], driver: &str) -> Option<String> {
+    let holders: Vec<_> = of_driver(leases, driver)
+        .filter_map(|lease| lease.spec.as_ref()?.holder_identity.clone())
+        .collect();
+    let deployment = |pod: &str| pod.rsplitn(3, '-').nth(2).map(String::from);
+    let candidate = |pod: &DynamicObject| {
+        let (name, spec) = (pod.name_any(), &pod.data["spec"]);
+        let mut containers = spec["containers"]
+            .as_array()?
+            .iter()
+            .filter_map(|container| container["name"].as_str());
+        let container = containers.find(|container| container.contains("resizer"))?;
+        let clues = [
+            holders.contains(&name),
+            holders.iter().any(|holder| {
+                deployment(holder).is_some() && deployment(holder) == deployment(&name)
+            }),
+            spec.to_string().contains(driver),
+        ];
+        Some((
+            clues.iter().position(|fits| *fits)?,
+            format!("-n {} {name} -c {container}", pod.namespace()?),
+        ))
+    };
+    pods.iter()
+        .filter_map(candidate)
+        .min()
+        .map(|(_, arguments)| arguments)
 }
 
 /// Says who holds the Lease, or why nobody does.

@@ -8,14 +8,16 @@ mod leadership;
 mod rbac;
 mod render;
 mod report;
+mod stateful_set;
 mod status;
 mod terminal;
 mod wait;
+mod warnings;
 
 pub use doctor::doctor;
 
 use crate::{
-    api::{Client, config::Source, path},
+    api::{Client, config::Source, path, wire::Identity},
     decide::Rules,
     model::{Claim, ClaimKey, text},
     telemetry::Metrics,
@@ -125,8 +127,20 @@ fn kubectl(query: &Query) -> String {
 }
 
 async fn find(client: &Client, key: &ClaimKey) -> Result<Claim, Error> {
-    Ok(client
-        .read(path::claim(key))
-        .await?
-        .ok_or_else(|| format!("no claim {} in namespace {}", key.name(), key.namespace()))?)
+    if let Some(claim) = client.read(path::claim(key)).await? {
+        return Ok(claim);
+    }
+    require_namespace(client, key.namespace()).await?;
+    Err(format!("no claim {} in namespace {}", key.name(), key.namespace()).into())
+}
+
+/// A user who may not read namespaces gets the benefit of the doubt.
+async fn require_namespace(client: &Client, name: &str) -> Result<(), Error> {
+    match client
+        .read::<Identity>(path::object(&path::core(None, "namespaces"), name))
+        .await
+    {
+        Ok(None) => Err(format!("the namespace {name} does not exist").into()),
+        Ok(Some(_)) | Err(_) => Ok(()),
+    }
 }

@@ -62,6 +62,13 @@ pub fn explanation(reports: &[Report]) -> String {
         .join("\n\n")
 }
 
+/// What to say of the resources that this user could not read.
+pub fn unread(resources: &[&str]) -> Option<String> {
+    let list = resources.join(", ");
+    (!list.is_empty())
+        .then(|| format!("You may not read {list}, so this may not be the whole story."))
+}
+
 fn or_dash(text: &Option<String>) -> String {
     text.clone().unwrap_or_else(|| "-".into())
 }
@@ -107,12 +114,27 @@ fn paragraph(report: &Report) -> String {
                 "{requested} requested, {allocated} allocated, {actual} actual"
             )),
         ),
+        (
+            "Class:",
+            report
+                .class
+                .clone()
+                .filter(|_| report.operation == Operation::Expand),
+        ),
         ("State:", Some(format!("{}{since}", report.painted_state()))),
+        ("Cause:", report.cause.clone()),
+        (
+            "Failures:",
+            report
+                .last_failure_seconds
+                .map(|seconds| format!("{}, the last {} ago", report.failures, age(seconds))),
+        ),
         ("Waiting for:", report.waiting_for()),
         ("Explanation:", Some(advice.explanation.clone())),
         ("Message:", report.message.clone()),
         ("Next step:", advice.next_step.clone()),
         ("", advice.command.clone()),
+        ("Not seen:", unread(&report.unread)),
     ];
     fields
         .into_iter()

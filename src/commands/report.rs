@@ -24,6 +24,14 @@ pub struct Report {
     pub age_seconds: Option<i64>,
     /// The driver's, kubelet's or resizer's own words.
     pub message: Option<String>,
+    pub cause: Option<String>,
+    /// How often it has failed, and how long ago it last did, as far as events still show.
+    pub failures: u32,
+    pub last_failure_seconds: Option<i64>,
+    /// The VolumeAttributesClass that the claim has now.
+    pub class: Option<String>,
+    /// The resources that this user could not read, without which the report is less exact.
+    pub unread: Vec<&'static str>,
     #[serde(flatten)]
     pub advice: Advice,
     #[serde(skip)]
@@ -102,6 +110,11 @@ impl Report {
             state,
             age_seconds: None,
             message: None,
+            cause: None,
+            failures: 0,
+            last_failure_seconds: None,
+            class: shown(modify.current.clone()),
+            unread: Vec::new(),
             advice,
             tone: if matches!(state, State::Done) {
                 Tone::Good

@@ -1,6 +1,8 @@
 //! `status`: lists the claims that have work left, or explains one.
 
-use super::{Cluster, Error, Output, facts::Facts, find, judge::Judge, render, terminal};
+use super::{
+    Cluster, Error, Output, facts::Facts, find, judge::Judge, render, require_namespace, terminal,
+};
 use crate::{
     api::{
         path,
@@ -39,6 +41,9 @@ pub async fn list(
         claims.extend((!claim.is_settled()).then_some(claim))
     })
     .await?;
+    if let Some(namespace) = namespace.filter(|_| claims.is_empty()) {
+        require_namespace(&cluster.client, namespace).await?;
+    }
     let facts = Facts::gather(&cluster.client, namespace, &claims).await?;
     let judge = Judge {
         cluster,
@@ -59,7 +64,12 @@ pub async fn list(
                 "No claim is being resized or modified in {place}."
             )?;
         }
-        Output::Text => terminal::print(&render::table(&reports, namespace.is_none()))?,
+        Output::Text => {
+            terminal::print(&render::table(&reports, namespace.is_none()))?;
+            render::unread(&facts.unread)
+                .iter()
+                .try_for_each(|note| writeln!(std::io::stderr(), "{note}"))?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -139,7 +139,7 @@ impl Context {
             .queued
             .take_if(|_| !matches!(plan, Plan::Request(_)));
 
-        let mut is_blocked = tracked.state.memory(Operation::Expand).in_use;
+        let mut is_blocked = tracked.state.memory(Operation::Expand).in_use.is_some();
         let is_idle = matches!(plan, Plan::Wait(_)) && !tracked.state.is_mid_attempt();
         if (volume.is_none() || is_idle) && (cache.release(uid) || volume.is_none()) {
             self.metrics
@@ -262,6 +262,11 @@ impl Sampler for Context {
                 metrics,
                 &driver.info.name,
                 work.claims.values().map(|tracked| &tracked.times),
+            );
+            metrics::sample_failures(
+                metrics,
+                &driver.info.name,
+                work.claims.values().map(|tracked| &tracked.state),
             );
             metrics::sample_claims(metrics, &driver.info.name, &cache.lock(), &settings.rules);
         }

@@ -135,6 +135,26 @@ pub fn sample_queue<'a>(
     gauges.longest_work.with_label_values(&queue).set(longest);
 }
 
+/// Counts the claims whose last call failed, by cause. A claim counts through its whole back-off.
+pub fn sample_failures<'a>(
+    metrics: &Metrics,
+    driver: &str,
+    claims: impl Iterator<Item = &'a ClaimState>,
+) {
+    for state in claims {
+        for operation in Operation::BOTH {
+            if let Some(failure) = &state.memory(operation).failure {
+                let labels = [driver, operation.as_str(), &failure.cause().name()];
+                metrics
+                    .sampled
+                    .failing_claims
+                    .with_label_values(&labels)
+                    .inc();
+            }
+        }
+    }
+}
+
 /// Counts the unfinished claims by stage.
 pub fn sample_claims(metrics: &Metrics, driver: &str, cache: &Cache, rules: &Rules) {
     let gauges = |operation: Operation, stage: Stage| {

@@ -10,7 +10,7 @@ use crate::{
 use k8s_openapi::jiff::Timestamp;
 use std::time::Duration;
 
-/// The claim's expansion waits while its class is looked for, so a slow class API gets no longer.
+/// The claim's expansion waits while its class is looked for, so the search is cut short.
 const FIND_CLASS_LIMIT: Duration = Duration::from_secs(5);
 
 pub async fn send(

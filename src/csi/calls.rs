@@ -14,7 +14,7 @@ use crate::{
     term::Term,
 };
 use prost::Message;
-use std::{collections::HashMap, sync::atomic::Ordering, time::Duration};
+use std::{collections::HashMap, time::Duration};
 use tokio::time::Instant;
 
 const EXPAND: &str = "/csi.v1.Controller/ControllerExpandVolume";
@@ -81,8 +81,9 @@ impl Driver {
         term.check().map_err(unsent)?;
         let (sent, limit) = (Instant::now(), options.limit);
         let answer = self.connection.call(options, request).await;
-        self.has_answered
-            .fetch_or(sent.elapsed() < limit, Ordering::Relaxed);
+        if sent.elapsed() < limit {
+            *self.answered_at.lock() = Some(Instant::now());
+        }
         answer
     }
 

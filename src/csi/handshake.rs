@@ -2,17 +2,18 @@
 
 use super::{
     connection::{CallOptions, Connection},
-    proto::{Capabilities, ControllerRpc, Empty, NodeRpc, PluginInfo, PluginService, Readiness},
+    proto::{
+        Capabilities, ControllerRpc, Empty, NodeRpc, PluginInfo, PluginService, Readiness,
+        VolumeExpansion,
+    },
 };
 use crate::{
     decide::Expansion,
     model::{Code, Failure, text},
 };
+use parking_lot::Mutex;
 use prost::Message;
-use std::{
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,8 @@ pub struct DriverInfo {
     pub name: Arc<str>,
     pub version: String,
     pub expansion: Expansion,
+    /// It says that it can expand a volume that is in use.
+    pub expands_online: bool,
     pub modifies: bool,
     pub single_node_multi_writer: bool,
 }
@@ -31,6 +34,7 @@ impl DriverInfo {
             name: "unknown-driver".into(),
             version: String::new(),
             expansion: Expansion::Controller,
+            expands_online: false,
             modifies: true,
             single_node_multi_writer: false,
         }
@@ -53,8 +57,8 @@ pub struct Driver {
     pub(super) connection: Connection,
     /// How long its first Probe took.
     pub(super) probe_time: Duration,
-    /// Set whenever it answers an expand or a modify.
-    pub(super) has_answered: Arc<AtomicBool>,
+    /// When it last answered an expand or a modify.
+    pub(super) answered_at: Arc<Mutex<Option<Instant>>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -77,7 +81,7 @@ impl Driver {
             info: DriverInfo::assumed(),
             connection,
             probe_time: Duration::ZERO,
-            has_answered: Arc::default(),
+            answered_at: Arc::default(),
         };
         let started = Instant::now();
         driver.probe(limit).await?;
@@ -91,7 +95,7 @@ impl Driver {
         }
         driver.info.name = plugin.name.into();
 
-        let services = driver
+        let services: Capabilities = driver
             .ask("/csi.v1.Identity/GetPluginCapabilities", limit)
             .await?;
         let mut controller = Capabilities::default();
@@ -102,6 +106,11 @@ impl Driver {
         }
         driver.info = DriverInfo {
             expansion: driver.expansion(&controller, limit).await?,
+            expands_online: services
+                .entries
+                .iter()
+                .filter_map(|entry| entry.volume_expansion)
+                .any(|kind| kind.r#type == i32::from(VolumeExpansion::Online)),
             modifies: has(&controller, ControllerRpc::ModifyVolume),
             single_node_multi_writer: has(&controller, ControllerRpc::SingleNodeMultiWriter),
             version: text::tidy(&plugin.vendor_version),

@@ -1,10 +1,12 @@
 //! Notices that the driver has gone, or hangs with its socket open.
 
 use super::Driver;
-use std::{sync::atomic::Ordering, time::Duration};
-use tokio::time::{Instant, sleep};
+use std::time::Duration;
+use tokio::time::{Instant, sleep, sleep_until};
 
 const PROBE_PERIOD: Duration = Duration::from_secs(10);
+/// Long, since it is the silence that is timed.
+const PROBE_LIMIT: Duration = Duration::from_secs(3600);
 const SILENCE_LIMIT: Duration = Duration::from_secs(40);
 
 impl Driver {
@@ -18,18 +20,25 @@ impl Driver {
         }
     }
 
-    /// Only silence counts. A driver whose Probe fails, or was always slow, or waits behind calls
-    /// that it does answer, may well be able to expand.
+    /// Only silence counts. A driver whose Probe fails or was always slow may well be able to
+    /// expand, and so may one that leaves Probe waiting while it answers other calls.
     async fn hung(&self) -> Duration {
         let limit = SILENCE_LIMIT.max(self.probe_time * 2);
         loop {
             sleep(PROBE_PERIOD).await;
-            self.has_answered.store(false, Ordering::Relaxed);
-            let sent = Instant::now();
-            self.probe(limit).await.ok();
-            if sent.elapsed() >= limit && !self.has_answered.load(Ordering::Relaxed) {
-                return limit;
+            tokio::select! {
+                biased;
+                _ = self.probe(PROBE_LIMIT) => {}
+                () = self.silent_for(limit) => return limit,
             }
+        }
+    }
+
+    async fn silent_for(&self, limit: Duration) {
+        let mut due = Instant::now() + limit;
+        while Instant::now() < due {
+            sleep_until(due).await;
+            due = self.answered_at.lock().map_or(due, |at| at + limit);
         }
     }
 }

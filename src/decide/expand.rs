@@ -1,12 +1,12 @@
 //! Expansion: mark the claim, call the driver, write the volume, record the result on the claim.
 
 use super::{
-    Answer, Blocker, Call, Expansion, Fingerprint, Grown, Memory, Step, View, Wait,
+    Answer, Blocker, Call, Expansion, FailureClass, Fingerprint, Grown, Memory, Step, View, Wait,
     target::{self, Target},
-    wording::CANNOT_EXPAND,
+    wording::{CANNOT_EXPAND, OFFLINE_ONLY},
 };
 use crate::model::{
-    ConditionKind::*, Failure, FailureClass, Quantity, Reason, ResizeState, ResizeStatus, Usage,
+    ConditionKind::*, Failure, Operation, Quantity, Reason, ResizeState, ResizeStatus, Usage,
     Volume, VolumeEdit,
 };
 
@@ -137,7 +137,7 @@ fn pursue(view: &View, memory: &Memory, target: Quantity) -> Step {
             needs_live_claim: true,
         };
     }
-    let inputs = Fingerprint::of((claim.request, &volume.uid, &volume.disk));
+    let inputs = inputs(view);
     let marked = mark(view, memory, target, inputs);
     if marked != claim.resize {
         let new_target = target == claim.request && claim.resize.allocated != Some(target);
@@ -157,6 +157,11 @@ fn pursue(view: &View, memory: &Memory, target: Quantity) -> Step {
             notice: Some(notice),
         }
     })
+}
+
+/// What a call depends on. If that changes, neither a back-off nor a pod holds the next one up.
+pub fn inputs(View { claim, volume, .. }: &View) -> Fingerprint {
+    Fingerprint::of((claim.request, &volume.uid, &volume.disk))
 }
 
 /// The status that must be stored before the driver is asked for `target`.
@@ -194,13 +199,13 @@ fn mark(view: &View, memory: &Memory, target: Quantity, inputs: Fingerprint) -> 
 
 fn wait_before_call(view: &View, memory: &Memory, inputs: Fingerprint) -> Option<Step> {
     match &view.usage {
-        Usage::ByPod(pod) if memory.in_use => {
+        Usage::ByPod(pod) if memory.in_use == Some(inputs) => {
             let (claim, driver) = (&view.claim.key, &view.volume.driver);
-            let cause = "only supports offline expansion and volume is currently in-use";
-            let message = format!("Unable to expand {claim} because CSI driver {driver} {cause}");
+            let message =
+                format!("Unable to expand {claim} because CSI driver {driver} {OFFLINE_ONLY}");
             Some(Step::Blocked(Blocker::Pod(pod.clone()), message))
         }
-        Usage::Unknown if memory.in_use => Some(Step::Wait(Wait::PodList)),
+        Usage::Unknown if memory.in_use == Some(inputs) => Some(Step::Wait(Wait::PodList)),
         _ => memory
             .delay?
             .until(inputs, view.now)
@@ -300,7 +305,7 @@ fn record_failure(view: &View, memory: &Memory, target: Quantity, failure: &Fail
     if !awaits_answer(&status, target) || status.capacity >= target {
         return Step::nothing_to_record();
     }
-    let (state, is_final) = match failure.class_for_expand() {
+    let (state, is_final) = match failure.class(Operation::Expand) {
         FailureClass::Infeasible => (Some(ResizeState::ControllerResizeInfeasible), true),
         FailureClass::InUse | FailureClass::Final => (None, true),
         FailureClass::Uncertain => (Some(ResizeState::ControllerResizeInProgress), false),

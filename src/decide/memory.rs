@@ -1,7 +1,7 @@
 //! What one Term remembers about one operation on one claim.
 
-use super::{Fingerprint, backoff::Delay};
-use crate::model::{Failure, FailureClass, Operation, Quantity, Uid};
+use super::{FailureClass, Fingerprint, backoff::Delay};
+use crate::model::{Failure, Operation, Quantity, Uid};
 
 /// The default is what a new leader knows: nothing, so work found in progress is uncertain.
 #[derive(Clone, Debug, Default)]
@@ -12,8 +12,10 @@ pub struct Memory {
     pub answer: Option<(Uid, Answer)>,
     /// No earlier call can still be running, so the target may change.
     pub certain: bool,
-    /// The last answer said that the volume is in use.
-    pub in_use: bool,
+    /// The last answer, if it was a failure.
+    pub failure: Option<Failure>,
+    /// The last answer said that the volume is in use, and it was to a call with these inputs.
+    pub in_use: Option<Fingerprint>,
     /// The API server drops the state, and `allocatedResources` too unless the claim has it already.
     pub untracked: bool,
     /// The class that a live read has already failed to find.
@@ -72,10 +74,34 @@ impl Answer {
         }
     }
 
-    pub fn failure_class(&self) -> Option<FailureClass> {
+    pub fn failure(&self) -> Option<&Failure> {
         match self {
-            Self::Expand { result, .. } => result.as_ref().err().map(Failure::class_for_expand),
-            Self::Modify { result, .. } => result.as_ref().err().map(Failure::class_for_modify),
+            Self::Expand { result, .. } => result.as_ref().err(),
+            Self::Modify { result, .. } => result.as_ref().err(),
+        }
+    }
+
+    pub fn failure_class(&self) -> Option<FailureClass> {
+        self.failure()
+            .map(|failure| failure.class(self.operation()))
+    }
+
+    /// Keeps the wording of an `earlier` failure that this one only repeats, so that a new request
+    /// id makes no new event and no write.
+    pub fn worded_as(&mut self, earlier: &Failure) {
+        let (Self::Expand {
+            result: Err(failure),
+            ..
+        }
+        | Self::Modify {
+            result: Err(failure),
+            ..
+        }) = self
+        else {
+            return;
+        };
+        if failure.repeats(earlier) {
+            failure.clone_from(earlier);
         }
     }
 }

@@ -4,6 +4,7 @@
 //! [`ClaimState`] joins the two steps into a [`Plan`], and learns from how that turned out.
 
 mod backoff;
+mod cause;
 mod claim_state;
 pub mod expand;
 mod memory;
@@ -13,9 +14,10 @@ mod stage;
 mod step;
 pub mod target;
 mod view;
-mod wording;
+pub mod wording;
 
 pub use backoff::{Backoff, Fingerprint, LASTING, Pace};
+pub use cause::{Cause, FailureClass};
 pub use claim_state::{ApiStep, ClaimState, Plan, PlannedRequest, Setback};
 pub use memory::{Answer, Grown, Memory};
 pub use operation_state::Demand;

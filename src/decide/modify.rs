@@ -1,8 +1,11 @@
 //! Modification: bring a volume to the VolumeAttributesClass that its claim names.
 
-use super::{Answer, Blocker, Call, Fingerprint, Memory, Step, View, Wait, wording::CANNOT_MODIFY};
+use super::{
+    Answer, Blocker, Call, FailureClass, Fingerprint, Memory, Step, View, Wait,
+    wording::{CANNOT_MODIFY, GATE_IS_OFF},
+};
 use crate::model::{
-    Class, Classes, ConditionKind::*, Failure, FailureClass, Modification, ModifyState, Reason,
+    Class, Classes, ConditionKind::*, Failure, Modification, ModifyState, Operation, Reason,
     VolumeEdit,
 };
 use std::sync::Arc;
@@ -25,7 +28,13 @@ pub fn next(view: &View, memory: &Memory) -> Step {
         };
     }
     if !rules.classes {
-        return Step::Done;
+        let wanted = claim
+            .class
+            .as_ref()
+            .filter(|_| claim.class != claim.modify.current);
+        return wanted.map_or(Step::Done, |name| {
+            unsupported(format!("VAC {name:?} is not applied: {GATE_IS_OFF}"))
+        });
     }
     let underway = claim.modify.underway.as_ref();
     match (
@@ -38,7 +47,7 @@ pub fn next(view: &View, memory: &Memory) -> Step {
         )),
         // The driver may be halfway there, so the recorded target comes before a newer one, and before none.
         (Some((ModifyState::InProgress, target)), wanted)
-            if !memory.certain || wanted.is_none() =>
+            if (!memory.certain || wanted.is_none()) && other_driver(view, target).is_none() =>
         {
             pursue(view, memory, target, Attempt::Resumed)
         }
@@ -49,7 +58,7 @@ pub fn next(view: &View, memory: &Memory) -> Step {
 
 /// The text of a `VolumeModifyFailed` event.
 pub fn failure_message(class: &str, failure: &Failure) -> String {
-    match failure.class_for_modify() {
+    match failure.class(Operation::Modify) {
         FailureClass::Uncertain => format!("{failure}. Still modifying to VAC {class}"),
         _ => failure.to_string(),
     }
@@ -88,6 +97,12 @@ fn pursue(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
     if !view.rules.driver_modifies {
         return unsupported(CANNOT_MODIFY.into());
     }
+    if let Some(other) = other_driver(view, name) {
+        return unsupported(format!(
+            "VAC {name:?} is for the driver {other:?}, and the volume's driver is {:?}",
+            volume.driver
+        ));
+    }
     match view.classes {
         Classes::Listing => Step::Wait(Wait::ClassList),
         Classes::Unavailable(cause) => unsupported(format!("cannot read VAC {name:?}: {cause}")),
@@ -96,6 +111,15 @@ fn pursue(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
             None => await_class(view, memory, name, attempt),
         },
     }
+}
+
+/// The driver of the class `name`, if that is not the volume's. Its parameters would mean nothing to
+/// our driver, or something else.
+fn other_driver<'a>(view: &View<'a>, name: &str) -> Option<&'a str> {
+    let Classes::Known(classes) = view.classes else {
+        return None;
+    };
+    Some(classes.get(name)?.driver.as_str()).filter(|driver| **driver != *view.volume.driver)
 }
 
 fn await_class(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
@@ -202,7 +226,7 @@ fn record_failure(view: &View, class: &str, failure: &Failure) -> Step {
     let (Failure::Rpc { message, .. }, true) = (failure, awaits_answer(view, class)) else {
         return Step::nothing_to_record();
     };
-    let (state, outlook) = match failure.class_for_modify() {
+    let (state, outlook) = match failure.class(Operation::Modify) {
         FailureClass::Infeasible => (ModifyState::Infeasible, "failed. Waiting for retry."),
         FailureClass::Final | FailureClass::InUse => {
             (ModifyState::InProgress, "failed. Waiting for retry.")

@@ -1,10 +1,10 @@
 //! One operation on one claim: how each thing that happens changes what is remembered of it.
 
 use super::{
-    Answer, Backoff, Blocker, Fingerprint, LASTING, Memory, Pace, Rules, Step, View, Wait,
-    backoff::Delay, expand, modify,
+    Answer, Backoff, Blocker, FailureClass, Fingerprint, LASTING, Memory, Pace, Rules, Step, View,
+    Wait, backoff::Delay, expand, modify, wording::STILL_TRYING,
 };
-use crate::model::{Claim, FailureClass, Notice, Operation, Priority, Volume};
+use crate::model::{Claim, Notice, Operation, Priority, Volume};
 use std::time::Instant;
 
 /// What one operation on one claim needs of a worker.
@@ -112,8 +112,13 @@ impl OperationState {
     }
 
     /// Keeps the answer until it is recorded. Returns the Warning for a failure.
-    pub fn answered(&mut self, view: &View, answer: Answer) -> Option<Notice> {
+    pub fn answered(&mut self, view: &View, mut answer: Answer) -> Option<Notice> {
         let (inputs, volume) = self.memory.calling.take()?;
+        self.memory
+            .failure
+            .take()
+            .inspect(|earlier| answer.worded_as(earlier));
+        self.memory.failure = answer.failure().cloned();
         self.trouble = None;
         match answer.failure_class() {
             Some(class) => self.failed(view.rules, inputs, class, view.now),
@@ -143,7 +148,7 @@ impl OperationState {
         let memory = &mut self.memory;
         if class != FailureClass::Unsent {
             memory.certain = class != FailureClass::Uncertain;
-            memory.in_use = class == FailureClass::InUse && rules.wait_for_pods;
+            memory.in_use = (class == FailureClass::InUse && rules.wait_for_pods).then_some(inputs);
         }
         let mut backoff = rules.retry;
         if class == FailureClass::Infeasible
@@ -169,6 +174,7 @@ impl OperationState {
                 self.memory.untracked |= sent.is_some() && claim.resize.state.is_none();
                 self.memory.certain |= new_target;
                 self.memory.delay = None;
+                self.memory.failure = None;
                 self.memory.missing_class = None;
             }
             Step::Record { notice, .. } => {
@@ -196,7 +202,7 @@ impl OperationState {
         }
         (trouble.report_at, trouble.reported) =
             (view.now + view.rules.retry.max.max(LASTING), true);
-        Some(self.warning(view.volume, &format!("{cause}; still trying")))
+        Some(self.warning(view.volume, &format!("{cause}{STILL_TRYING}")))
     }
 
     /// The API server refused. Returns the Warning that says so.

@@ -1,7 +1,7 @@
 //! Where an operation stands, as far as the claim and the volume show.
 //! It asks the controller's own decision code, so a report cannot follow other rules than the controller does.
 
-use super::{Blocker, Call, Memory, Step, View, Wait, wording::Topic};
+use super::{Blocker, Cause, Memory, Step, View, Wait, cause::is_refusal, expand, wording};
 use crate::model::{
     Claim, Code, Condition, ConditionKind::*, ModifyState, Operation, ResizeState, VolumeEdit,
 };
@@ -33,6 +33,8 @@ pub struct Assessment {
     pub subject: Option<String>,
     /// The driver's, kubelet's or resizer's own words.
     pub message: Option<String>,
+    /// Of the failure that it is stuck on, if there is one.
+    pub cause: Option<Cause>,
     /// Since when, in Unix seconds.
     pub since: Option<i64>,
 }
@@ -76,46 +78,70 @@ impl Assessment {
     /// Takes in the latest Warning since the stage began. An uncertain failure, any failure with recovery turned off,
     /// and what only the running resizer can know are told in events alone.
     pub fn warned(&mut self, operation: Operation, claim: &Claim, warning: String) {
-        let topic = Topic::of(&warning);
-        let infeasible = matches!(topic, Topic::Driver(code) if Code::INFEASIBLE.contains(&code));
+        let code = wording::codes(&warning).next();
+        let (after_failure, cause) = after_failure(operation, code, &warning);
         // Event times are whole seconds, so a driver's failure may be from just before the request
-        // was changed. It is ignored where the claim's own status contradicts it.
+        // was changed. It is ignored where the claim's own status would have shown it.
+        let is_on_status = operation == Operation::Modify || claim.resize.state.is_some();
         self.stage = match self.stage {
-            Stage::Queued => match topic {
-                Topic::Capability => Stage::Unsupported,
-                Topic::Driver(_) => return,
-                Topic::Other => Stage::Blocked,
-            },
-            Stage::InProgress if infeasible && operation == Operation::Expand => {
-                match claim.resize.state {
-                    Some(_) => return,
-                    None => Stage::Infeasible,
-                }
+            Stage::Queued if code.is_some() || cause == Cause::InUse => return,
+            Stage::Queued | Stage::ClassMissing
+                if matches!(cause, Cause::Unsupported | Cause::FeatureGate) =>
+            {
+                Stage::Unsupported
             }
-            Stage::InProgress => Stage::Retrying,
+            Stage::Queued => Stage::Blocked,
+            Stage::InProgress | Stage::Retrying
+                if after_failure == Stage::Infeasible && is_on_status =>
+            {
+                return;
+            }
+            Stage::InProgress | Stage::Retrying => after_failure,
             _ => return,
         };
-        self.message = Some(warning);
+        (self.message, self.cause) = (Some(warning), Some(cause));
+    }
+
+    /// Takes in what kubelet said on a pod, which is more than it writes on the claim.
+    pub fn kubelet_failed(&mut self, message: String) {
+        if self.stage == Stage::NodePending {
+            self.stage = Stage::NodeFailing;
+            (self.cause, self.message) = (Some(node_cause(&message)), Some(message));
+        }
     }
 
     /// `None` if the operation has nothing left to do.
     pub fn of(operation: Operation, view: &View) -> Option<Self> {
         let claim = view.claim;
-        let error = match operation {
-            Operation::Expand => claim.resize.conditions.get(ControllerResizeError),
-            Operation::Modify => claim.modify.conditions.get(ModifyVolumeError),
+        let (marker, error) = match operation {
+            Operation::Expand => (
+                claim.resize.conditions.get(Resizing),
+                claim.resize.conditions.get(ControllerResizeError),
+            ),
+            Operation::Modify => (
+                claim.modify.conditions.get(ModifyingVolume),
+                claim.modify.conditions.get(ModifyVolumeError),
+            ),
+        };
+        let code = error.and_then(|error| Code::parse(&error.reason));
+        let failure = error.map(|error| after_failure(operation, code, &error.message));
+        let is_in_use = match failure {
+            Some((_, Cause::Unknown)) => {
+                code == Some(Code::FailedPrecondition) && view.rules.wait_for_pods
+            }
+            other => other.is_some_and(|(_, cause)| cause == Cause::InUse),
         };
         let memory = Memory {
             // Only a final answer leaves this condition on an expansion.
             certain: error.is_some() && operation == Operation::Expand,
-            in_use: error
-                .is_some_and(|error| Code::parse(&error.reason) == Some(Code::FailedPrecondition)),
+            in_use: is_in_use.then(|| expand::inputs(view)),
             // An API server that kept the state would have stored it with this condition.
             untracked: claim.resize.conditions.has(Resizing) && claim.resize.state.is_none(),
             ..Memory::default()
         };
-        let at = |stage, condition: Option<&Condition>| Self {
+        let at = |stage, cause, condition: Option<&Condition>| Self {
             stage,
+            cause,
             subject: None,
             message: condition
                 .map(|condition| condition.message.clone())
@@ -125,6 +151,13 @@ impl Assessment {
                 .or(claim.changed),
         };
         let node_error = claim.resize.conditions.get(NodeResizeError);
+        let at_node = |stage| {
+            at(
+                stage,
+                node_error.map(|error| node_cause(&error.message)),
+                node_error,
+            )
+        };
         let node_refused = operation == Operation::Expand
             && claim.resize.state == Some(ResizeState::NodeResizeInfeasible);
 
@@ -133,60 +166,81 @@ impl Assessment {
             Step::WriteVolume {
                 edit: VolumeEdit::DropPreResize,
                 ..
-            } if claim.request <= claim.resize.capacity => {
-                return None;
-            }
+            } if claim.request <= claim.resize.capacity => return None,
             Step::Blocked(Blocker::Pod(pod), _) => Self {
                 subject: Some(pod),
-                ..at(Stage::InUse, error)
+                ..at(Stage::InUse, Some(Cause::InUse), error)
             },
             Step::Blocked(Blocker::Class(class), _) | Step::FindClass(class) => Self {
                 subject: Some(class),
-                ..at(Stage::ClassMissing, None)
+                ..at(Stage::ClassMissing, None, None)
             },
-            Step::Blocked(Blocker::Unsupported, message) => Self {
-                message: Some(message),
-                ..at(Stage::Unsupported, None)
-            },
+            Step::Blocked(Blocker::Unsupported, message) => {
+                let cause = wording::cause(&message).unwrap_or(Cause::Unsupported);
+                Self {
+                    message: Some(message),
+                    ..at(Stage::Unsupported, Some(cause), None)
+                }
+            }
             Step::Begin {
                 new_target: false, ..
-            } if node_refused => at(Stage::NodeInfeasible, node_error),
+            } if node_refused => at_node(Stage::NodeInfeasible),
             Step::Begin { .. } | Step::WriteVolume { .. } | Step::Wait(Wait::ClassList) => {
-                at(Stage::Queued, None)
+                at(Stage::Queued, None, None)
             }
-            Step::Wait(Wait::Node) if node_error.is_some() => at(Stage::NodeFailing, node_error),
+            Step::Wait(Wait::Node) if node_error.is_some() => at_node(Stage::NodeFailing),
             Step::Wait(Wait::Node) => at(
                 Stage::NodePending,
+                None,
                 claim.resize.conditions.get(FileSystemResizePending),
             ),
-            Step::Call { call, .. } if is_infeasible(view, &call, error) => {
-                at(Stage::Infeasible, error)
-            }
-            Step::Call { .. } | Step::Wait(_) => match (error, operation) {
-                (Some(_), _) => at(Stage::Retrying, error),
-                (None, Operation::Expand) => {
-                    at(Stage::InProgress, claim.resize.conditions.get(Resizing))
+            Step::Call { .. } | Step::Wait(_) => match failure {
+                // Upstream gives its condition no reason, and with recovery off there is none at all.
+                None | Some((Stage::Retrying, Cause::Unknown))
+                    if is_marked_infeasible(operation, claim) =>
+                {
+                    at(Stage::Infeasible, Some(Cause::Unknown), error)
                 }
-                (None, Operation::Modify) => at(
-                    Stage::InProgress,
-                    claim.modify.conditions.get(ModifyingVolume),
-                ),
+                Some((stage, cause)) => at(stage, Some(cause), error),
+                None => at(Stage::InProgress, None, marker),
             },
         })
     }
 }
 
-fn is_infeasible(View { claim, .. }: &View, call: &Call, error: Option<&Condition>) -> bool {
-    match (call, &claim.resize.state) {
-        (Call::Modify(_), _) => claim
+/// Where an operation stands after a call failed with this code and message.
+fn after_failure(operation: Operation, code: Option<Code>, message: &str) -> (Stage, Cause) {
+    let cause = Cause::of(code, message);
+    let is_refused = wording::codes(message)
+        .chain(code)
+        .any(|code| is_refusal(operation, code));
+    (
+        if cause.is_permanent(is_refused) {
+            Stage::Infeasible
+        } else {
+            Stage::Retrying
+        },
+        cause,
+    )
+}
+
+/// On the node, CSI gives FailedPrecondition only one meaning.
+fn node_cause(message: &str) -> Cause {
+    let is_in_use = wording::codes(message).any(|code| code == Code::FailedPrecondition);
+    if is_in_use {
+        Cause::InUse
+    } else {
+        Cause::of(None, message)
+    }
+}
+
+fn is_marked_infeasible(operation: Operation, claim: &Claim) -> bool {
+    match operation {
+        Operation::Expand => claim.resize.state == Some(ResizeState::ControllerResizeInfeasible),
+        Operation::Modify => claim
             .modify
             .underway
             .as_ref()
             .is_some_and(|it| it.state == ModifyState::Infeasible),
-        (Call::Expand(_), Some(state)) => *state == ResizeState::ControllerResizeInfeasible,
-        // Where the API server drops the state, the condition's reason is all there is.
-        (Call::Expand(_), None) => error
-            .and_then(|error| Code::parse(&error.reason))
-            .is_some_and(|code| Code::INFEASIBLE.contains(&code)),
     }
 }

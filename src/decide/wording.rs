@@ -1,33 +1,187 @@
 //! The one place where the wording of a message is read.
 
+use super::Cause::{self, *};
 use crate::model::Code;
 
 pub const CANNOT_EXPAND: &str = "the driver cannot expand volumes";
 pub const CANNOT_MODIFY: &str = "the driver cannot modify volumes";
+pub const GATE_IS_OFF: &str = "the resizer runs with the feature gate VolumeAttributesClass=false";
+pub const OFFLINE_ONLY: &str = "only supports offline expansion and volume is currently in-use";
+pub const STILL_TRYING: &str = "; still trying";
 /// How Go prints a gRPC status, up to its code.
 const RPC_ERROR: &str = "rpc error: code = ";
 
-/// What a Warning on a claim is about.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Topic {
-    /// The driver failed with this code.
-    Driver(Code),
-    /// The driver lacks the capability.
-    Capability,
-    Other,
+const TIMEOUTS: &[&str] = &[
+    "deadline exceeded",
+    "context cancel",
+    "request canceled",
+    "timed out",
+    "i/o timeout",
+    "timeout on waiting",
+    "time out for task",
+];
+
+/// Parts of messages, in lower case. The first row that matches wins. Most are from the sources of
+/// the EBS, GCE PD, Azure Disk, vSphere, Ceph, Cinder and Longhorn drivers, or from the provider's
+/// errors that they pass on. tests/data/driver-errors.txt has a sample of each driver's.
+const TABLE: &[(Cause, &[&str])] = &[
+    // Ours, and kubelet's.
+    (ApiServer, &[STILL_TRYING]),
+    (Secret, &["error getting secret"]),
+    (FeatureGate, &["feature gate volumeattributesclass=false"]),
+    (InUse, &[OFFLINE_ONLY]),
+    (Unsupported, &[CANNOT_EXPAND, CANNOT_MODIFY]),
+    (ReadOnly, &["requested read-only file system"]),
+    // Drivers'.
+    (
+        RateLimit,
+        &[
+            "volumemodificationrateexceeded",
+            "requestlimitexceeded",
+            "rate limit",
+            "rate_limit_exceeded",
+            "operation_rate_exceeded",
+            "toomanyrequests",
+            "too many requests",
+        ],
+    ),
+    // Despite its name, the first is a quota of the whole region.
+    (
+        Quota,
+        &[
+            "volumemodificationsizelimitexceeded",
+            "maxiopslimitexceeded",
+            "volumelimitexceeded",
+            "quota_exceeded",
+            "quota exceeded",
+            "quota '",
+            "resource_pool_exhausted",
+            "overprovisioning limit",
+            "exceeds allowed",
+            "storage quota webhook",
+            "no space left",
+            "more bytes to disk",
+            "sufficient physical space",
+        ],
+    ),
+    (
+        SizeLimit,
+        &[
+            "gib is too large",
+            "size exceeds the limit",
+            "size exceeds maximum",
+            "field 'sizegb'",
+            "disksizegb' is out of range",
+            "disk with size greater than",
+            "larger than maximum allowed limit",
+            "does not support volume size",
+        ],
+    ),
+    (Snapshots, &["existing snapshots", "has snapshots"]),
+    (
+        InUse,
+        &[
+            "while it is attached to",
+            "only supported on unattached disk",
+            "change in disk property of vm",
+            "volume is attached to",
+            "online resize is not available",
+            "resource_in_use_by",
+        ],
+    ),
+    (
+        Credentials,
+        &[
+            "unauthorizedoperation",
+            "authfailure",
+            "authorizationfailed",
+            "refresh cached credentials",
+            "' permission for",
+            "policy doesn't allow",
+            "but got 401",
+            "but got 403",
+            "provided secret is empty",
+            "' in secrets",
+        ],
+    ),
+    (Unknown, &["when status is error"]),
+    (
+        Busy,
+        &[
+            "in optimizing state",
+            "incorrectmodificationstate",
+            "is still being",
+            "by a previous request",
+            "ongoing mutation",
+            "operation with the given volume id",
+            "cannot be resized, when status is",
+            "for controller volume expansion",
+            "state to expand",
+            "invalid controller count",
+        ],
+    ),
+    (Timeout, TIMEOUTS),
+    (
+        NotFound,
+        &[
+            "invalidvolume.notfound",
+            "resourcenotfound",
+            "resource_not_found",
+            "resource was not found",
+            "error 404",
+            "volume not found",
+            "not found. cannot expand",
+            "failed to find volume by",
+        ],
+    ),
+    (
+        InvalidParameter,
+        &[
+            "invalidparameter",
+            "invalid parameter",
+            "invalid mutable parameter",
+            "invalid vac parameter",
+            "is not supported sku",
+        ],
+    ),
+    (
+        Unsupported,
+        &[
+            "is not supported",
+            "node-local volumes",
+            "snapshot-backed",
+            "cannot update regional disk",
+        ],
+    ),
+];
+
+pub fn cause(message: &str) -> Option<Cause> {
+    let message = message.to_lowercase();
+    TABLE
+        .iter()
+        .find(|(_, parts)| parts.iter().any(|part| message.contains(part)))
+        .map(|(cause, _)| *cause)
 }
 
-impl Topic {
-    pub fn of(warning: &str) -> Self {
-        let code = warning
-            .split_once(RPC_ERROR)
-            .and_then(|(_, rest)| Code::parse(rest.split(' ').next()?));
-        match code {
-            Some(code) => Self::Driver(code),
-            None if warning.ends_with(CANNOT_EXPAND) || warning.ends_with(CANNOT_MODIFY) => {
-                Self::Capability
-            }
-            None => Self::Other,
-        }
-    }
+/// The gRPC codes that a message quotes, from the outermost in.
+pub fn codes(message: &str) -> impl Iterator<Item = Code> {
+    message
+        .split(RPC_ERROR)
+        .skip(1)
+        .filter_map(|rest| Code::parse(rest.split(' ').next()?))
+}
+
+/// Whether a message says that something timed out or was cancelled, whatever else it says.
+pub fn is_timeout(message: &str) -> bool {
+    let lower = message.to_lowercase();
+    TIMEOUTS.iter().any(|part| lower.contains(part))
+        || codes(message).any(|code| matches!(code, Code::DeadlineExceeded | Code::Canceled))
+}
+
+/// The volume that one of kubelet's events on a pod failed to expand.
+pub fn volume_kubelet_failed_on(message: &str) -> Option<&str> {
+    let (what, rest) = message.split_once(" for volume \"")?;
+    what.to_lowercase()
+        .contains("expand")
+        .then(|| rest.split('"').next())?
 }

@@ -17,7 +17,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 /// Its value is `<lock>@<renewTime in microseconds>`. Other programs keep an annotation when they
-/// write the Lease, and the time shows that it is no longer about the record.
+/// write the Lease, so it counts only while its time equals the Lease's `renewTime`.
 const LOCK_ANNOTATION: &str = "csi-resizer/holder-lock";
 /// The longest watch that kube will ask for.
 const MAX_WATCH_SECONDS: u32 = 290;

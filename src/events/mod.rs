@@ -87,7 +87,7 @@ impl Events {
                     sleep(retry.failed(error, sent)).await;
                     continue;
                 }
-                Err(error) => self.refused(error),
+                Err(error) => self.refused(if event.is_stored { "patch" } else { "create" }, error),
             }
             retry.reset();
             self.queue.lock().pop(priority, &event, result.is_ok());
@@ -95,14 +95,14 @@ impl Events {
         }
     }
 
-    fn refused(&self, error: &ApiError) {
+    fn refused(&self, verb: &'static str, error: &ApiError) {
         self.metrics.events_dropped(DropReason::Refused, 1);
         if error.is_namespace_terminating() {
             debug!(%error, "Dropping an event, because its namespace is being deleted");
         } else if !self.warned.swap(true, Ordering::Relaxed) {
             warn!(
                 "Dropping events: {}",
-                Permission::core("create", "events").explain(error)
+                Permission::core(verb, "events").explain(error)
             );
         }
     }

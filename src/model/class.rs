@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Class {
     pub name: String,
+    pub driver: String,
     pub parameters: BTreeMap<String, String>,
 }
 

@@ -1,4 +1,4 @@
-//! Why a driver call failed, and what that says about the disk.
+//! Why a driver call failed.
 
 use super::Quantity;
 use std::fmt;
@@ -47,9 +47,6 @@ impl Code {
         ]
     };
 
-    /// The codes that make a size infeasible.
-    pub const INFEASIBLE: [Self; 3] = [Self::InvalidArgument, Self::OutOfRange, Self::NotFound];
-
     pub fn parse(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|code| code.to_string() == name)
     }
@@ -74,57 +71,7 @@ pub enum Failure {
     Unsent(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailureClass {
-    /// This target can never succeed.
-    Infeasible,
-    /// Final until the volume's pods stop.
-    InUse,
-    /// The driver is no longer working on it.
-    Final,
-    /// The driver may still be working on it, or may have finished.
-    Uncertain,
-    Unsent,
-}
-
 impl Failure {
-    pub fn class_for_expand(&self) -> FailureClass {
-        use Code::*;
-        match self {
-            Self::Unsent(_) => FailureClass::Unsent,
-            Self::TooSmall { .. } => FailureClass::Final,
-            Self::Rpc { code, .. } if Code::INFEASIBLE.contains(code) => FailureClass::Infeasible,
-            Self::Rpc {
-                code: Canceled | DeadlineExceeded | Unavailable | ResourceExhausted | Aborted,
-                ..
-            } => FailureClass::Uncertain,
-            Self::Rpc {
-                code: FailedPrecondition,
-                ..
-            } => FailureClass::InUse,
-            Self::Rpc { .. } => FailureClass::Final,
-        }
-    }
-
-    pub fn class_for_modify(&self) -> FailureClass {
-        match self.class_for_expand() {
-            _ if matches!(
-                self,
-                Self::Rpc {
-                    code: Code::InvalidArgument,
-                    ..
-                }
-            ) =>
-            {
-                FailureClass::Infeasible
-            }
-            FailureClass::Infeasible | FailureClass::InUse | FailureClass::Final => {
-                FailureClass::Final
-            }
-            class @ (FailureClass::Uncertain | FailureClass::Unsent) => class,
-        }
-    }
-
     /// The `reason` of the condition that records it.
     pub fn reason(&self) -> String {
         match self {

@@ -26,7 +26,7 @@ pub use claim::{
 pub use class::{Class, Classes};
 pub use condition::{Condition, ConditionKind, Conditions};
 pub use disk::{Access, AccessModes, Disk, MountOptions, SecretRef, Secrets, Sharing};
-pub use failure::{Code, Failure, FailureClass};
+pub use failure::{Code, Failure};
 pub use identity::{ClaimKey, Uid, Version};
 pub use notice::{Notice, Reason};
 pub use operation::{Operation, PerOperation};

@@ -3,14 +3,20 @@
 /// The longest outside message that is kept, in bytes.
 pub const MAX_MESSAGE: usize = 1024;
 
-/// One line of bounded length that cannot steer a terminal.
+const CUT: &str = " ... (truncated) ... ";
+
+/// One line of bounded length that cannot steer a terminal. A long one loses its middle, since
+/// what failed is usually at the start, and the remedy at the end.
 pub fn tidy(text: &str) -> String {
-    let end = text.floor_char_boundary(MAX_MESSAGE);
-    let mut line = printable(&text[..end]);
-    if end < text.len() {
-        line.push_str("... (truncated)");
+    if text.len() <= MAX_MESSAGE {
+        return printable(text);
     }
-    line
+    let half = (MAX_MESSAGE - CUT.len()) / 2;
+    let (start, end) = (
+        text.floor_char_boundary(half),
+        text.ceil_char_boundary(text.len() - half),
+    );
+    printable(&[&text[..start], CUT, &text[end..]].concat())
 }
 
 /// Replaces control characters, and those that reorder text, with spaces.

@@ -66,7 +66,9 @@ pub struct Metrics {
 /// These are emptied before each scrape, and filled by the [`Sampler`]s.
 pub struct Gauges {
     pub leader: GaugeVec,
+    pub ready: GaugeVec,
     pub claims: GaugeVec,
+    pub failing_claims: GaugeVec,
     pub oldest_claim: GaugeVec,
     pub queue_depth: GaugeVec,
     pub unfinished_work: GaugeVec,
@@ -106,6 +108,16 @@ impl Gauges {
                 "1 while this replica leads, else 0.",
                 name,
             )?,
+            ready: gauge(
+                "csi_resizer_ready",
+                "1 while /readyz answers 200, else 0.",
+                &[],
+            )?,
+            failing_claims: gauge(
+                "csi_resizer_failing_claims",
+                "Claims whose last driver call failed. Only the leader reports it.",
+                &["driver_name", "operation", "cause"],
+            )?,
             claims: gauge(
                 "csi_resizer_claims",
                 "Claims with unfinished work. Only the leader reports it.",
@@ -133,7 +145,9 @@ impl Gauges {
     fn reset(&self) {
         let Self {
             leader,
+            ready,
             claims,
+            failing_claims,
             oldest_claim,
             queue_depth,
             unfinished_work,
@@ -141,7 +155,9 @@ impl Gauges {
         } = self;
         for gauge in [
             leader,
+            ready,
             claims,
+            failing_claims,
             oldest_claim,
             queue_depth,
             unfinished_work,

@@ -24,6 +24,7 @@ pub struct Profile {
     pub controller_service: bool,
     pub controller_expand: bool,
     pub node_expand: bool,
+    pub expands_online: bool,
     pub modify: bool,
     pub single_node_multi_writer: bool,
     pub max_bytes: i64,
@@ -77,6 +78,8 @@ pub enum Reply {
     #[default]
     Normal,
     Fail(Code, String),
+    /// Fails as the EBS driver does when EC2 answers with this error code and message.
+    Ec2Error(&'static str, &'static str),
     /// Success with this capacity, whatever was asked. The disk stays as it is.
     Capacity(i64),
     /// As normal, but a modification takes this long.
@@ -138,6 +141,7 @@ impl Driver {
             controller_service: true,
             controller_expand: true,
             node_expand: true,
+            expands_online: false,
             modify: true,
             single_node_multi_writer: false,
             max_bytes: 16 * 1024 * GIB,
@@ -249,6 +253,10 @@ impl Driver {
                     result: Err((code, message)),
                     breakage: None,
                 },
+                Reply::Ec2Error(code, message) => Answer {
+                    result: Err(like_ebs(&call, code, message)),
+                    breakage: None,
+                },
                 Reply::Capacity(bytes) => Answer {
                     result: Ok((bytes, true)),
                     breakage: None,
@@ -307,5 +315,35 @@ impl Driver {
 
     fn edit<T>(&self, handle: &str, edit: impl FnOnce(&mut Disk) -> T) -> T {
         edit(self.0.disks.lock().entry(handle.into()).or_default())
+    }
+}
+
+/// The EBS driver gives each error a new request id, and wraps an expansion's in Internal.
+fn like_ebs(
+    Call {
+        handle, request, ..
+    }: &Call,
+    ec2_code: &str,
+    message: &str,
+) -> (Code, String) {
+    let code = if ec2_code.starts_with("InvalidParameter") {
+        Code::InvalidArgument
+    } else {
+        Code::Internal
+    };
+    let sdk = format!(
+        "operation error EC2: ModifyVolume, RequestID: 1{:x}",
+        fastrand::u64(..)
+    );
+    let inner =
+        format!("Could not modify volume {handle:?}: {sdk}, api error {ec2_code}: {message}");
+    match request {
+        Request::Modify { .. } => (code, inner),
+        Request::Expand { .. } => (
+            Code::Internal,
+            format!(
+                "Could not resize volume {handle:?}: rpc error: code = {code:?} desc = {inner}"
+            ),
+        ),
     }
 }

@@ -8,6 +8,7 @@ pub mod balancer;
 pub mod binaries;
 pub mod control_plane;
 pub mod driver;
+pub mod ec2;
 pub mod in_tree;
 pub mod kubelet;
 pub mod manifests;

@@ -107,6 +107,7 @@ type Reply<T> = Result<Response<T>, Status>;
 fn capabilities<const N: usize>(all: [(bool, i32); N]) -> Reply<Capabilities> {
     let entry = |(_, r#type)| capabilities::Entry {
         kind: Some(capabilities::Kind { r#type }),
+        volume_expansion: None,
     };
     Ok(Response::new(Capabilities {
         entries: all.into_iter().filter(|(has, _)| *has).map(entry).collect(),
@@ -160,10 +161,21 @@ impl Identity for Services {
     }
 
     async fn get_plugin_capabilities(&self, _: tonic::Request<Empty>) -> Reply<Capabilities> {
-        capabilities([(
-            self.driver.profile().controller_service,
-            PluginService::Controller.into(),
-        )])
+        let profile = self.driver.profile().clone();
+        let mut reply =
+            capabilities([(profile.controller_service, PluginService::Controller.into())])?;
+        let online = capabilities::Kind {
+            r#type: proto::VolumeExpansion::Online.into(),
+        };
+        let online = capabilities::Entry {
+            kind: None,
+            volume_expansion: Some(online),
+        };
+        reply
+            .get_mut()
+            .entries
+            .extend(profile.expands_online.then_some(online));
+        Ok(reply)
     }
 
     async fn probe(&self, _: tonic::Request<Empty>) -> Reply<proto::Readiness> {

@@ -53,20 +53,44 @@ tests:
 
   - interval: 1m
     input_series:
-      - series: 'csi_sidecar_operations_seconds_count{driver_name="d", method_name="/csi.v1.Controller/ControllerExpandVolume", grpc_status_code="Internal"}'
-        values: 0+1x40
-      - series: 'csi_sidecar_operations_seconds_count{driver_name="d", method_name="/csi.v1.Controller/ControllerExpandVolume", grpc_status_code="Aborted"}'
-        values: 0 1x40
-      - series: 'csi_sidecar_operations_seconds_count{driver_name="d", method_name="/csi.v1.Controller/ControllerExpandVolume", grpc_status_code="OutOfRange"}'
-        values: 0+1x40
-      - series: 'csi_sidecar_operations_seconds_count{driver_name="d", method_name="/csi.v1.Controller/CreateVolume", grpc_status_code="Unknown"}'
-        values: 0+1x40
+      - {series: 'csi_resizer_failing_claims{driver_name="d", operation="expand", cause="Credentials"}', values: 1x180 stale}
+      - {series: 'csi_resizer_failing_claims{driver_name="d", operation="expand", cause="Busy"}', values: 1x10 stale}
+      - {series: 'csi_resizer_failing_claims{driver_name="d", operation="expand", cause="SizeLimit"}', values: 1x200}
     alert_rule_test:
       - {alertname: CSIResizerDriverErrors, eval_time: 15m, exp_alerts: []}
+      - {alertname: CSIResizerDriverErrors, eval_time: 185m, exp_alerts: []}
       - alertname: CSIResizerDriverErrors
-        eval_time: 22m
+        eval_time: 175m
         exp_alerts:
-          - exp_labels: {driver_name: d, grpc_status_code: Internal, severity: warning}
+          - exp_labels: {driver_name: d, cause: Credentials, severity: warning}
             exp_annotations:
-              summary: The driver d keeps failing with Internal.
+              summary: The driver d keeps failing, and the cause is Credentials.
               runbook_url: docs/troubleshooting.md#csiresizerdrivererrors
+
+  # Every replica is gone for five hours.
+  - interval: 1m
+    input_series:
+      - {series: 'leader_election_master_status{name="external-resizer-gone"}', values: 1x4 stale _x300 1x30}
+    alert_rule_test:
+      - {alertname: CSIResizerNoLeader, eval_time: 310m, exp_alerts: []}
+      - alertname: CSIResizerNoLeader
+        eval_time: 300m
+        exp_alerts:
+          - exp_labels: {name: external-resizer-gone, severity: critical}
+            exp_annotations:
+              summary: No resizer holds the Lease external-resizer-gone, so no volume is being resized.
+              runbook_url: docs/troubleshooting.md#csiresizernoleader
+
+  - interval: 1m
+    input_series:
+      - {series: 'csi_resizer_ready{instance="starting"}', values: 0x2 1x200}
+      - {series: 'csi_resizer_ready{instance="broken"}', values: 0x200}
+    alert_rule_test:
+      - {alertname: CSIResizerNotReady, eval_time: 4m, exp_alerts: []}
+      - alertname: CSIResizerNotReady
+        eval_time: 180m
+        exp_alerts:
+          - exp_labels: {instance: broken, severity: warning}
+            exp_annotations:
+              summary: The resizer at broken cannot work. Its /readyz and its log say why.
+              runbook_url: docs/troubleshooting.md#csiresizernotready

@@ -407,7 +407,10 @@ async fn a_huge_or_hostile_message_becomes_one_bounded_line() {
         &pvc.handle,
         Reply::Fail(
             Code::Internal,
-            format!("a\u{1b}[31m\nE0101 forged {}", "\u{e9}".repeat(20_000)),
+            format!(
+                "a\u{1b}[31m\nE0101 forged {} the remedy",
+                "\u{e9}".repeat(20_000)
+            ),
         ),
     );
     pvc.request("2Gi").await;
@@ -415,7 +418,8 @@ async fn a_huge_or_hostile_message_becomes_one_bounded_line() {
     let message = text(&condition(&claim, "ControllerResizeError").unwrap()["message"]);
     assert!(
         message.contains("desc = a [31m E0101 forged")
-            && message.ends_with("... (truncated)")
+            && message.contains("... (truncated)")
+            && message.ends_with("the remedy")
             && message.len() < 1200
     );
     assert!(

@@ -46,7 +46,8 @@ async fn a_healthy_setup_passes_every_check_and_nothing_is_changed() {
     assert!(
         requests
             .iter()
-            .all(|it| it.verb == "get" || it.resource.starts_with("selfsubject"))
+            .all(|it| ["get", "list"].contains(&it.verb.as_str())
+                || it.resource.starts_with("selfsubject"))
     );
 }
 
@@ -138,4 +139,36 @@ async fn each_other_fault_fails_its_own_line_and_the_rest_still_run() {
         ..profile
     };
     expect(scene.pod(), "FAIL  capabilities", "ok    API server").await;
+}
+
+#[tokio::test]
+async fn each_secret_that_a_volume_names_is_read_and_not_shown() {
+    let scene = scene().await;
+    let readable = scene.secret("creds", "hunter2").await;
+    for (name, secret) in [
+        ("a", readable),
+        (
+            "b",
+            serde_json::json!({"name": "other", "namespace": "default"}),
+        ),
+    ] {
+        let volume = serde_json::json!({"spec": {"csi": {"controllerExpandSecretRef": secret}}});
+        scene
+            .claim_with(name, "1Gi", serde_json::json!({}), volume)
+            .await;
+    }
+    let (status, report) = doctor(&scene.pod()).await;
+    assert_eq!(
+        (status, report.matches("FAIL").count()),
+        (Some(1), 1),
+        "{report}"
+    );
+    assert!(
+        report.contains(&format!("ok    Secret       {}/creds", scene.name))
+            && !report.contains("hunter2")
+    );
+    assert!(
+        report.contains("grant get on secrets in namespace default"),
+        "{report}"
+    );
 }

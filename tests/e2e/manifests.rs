@@ -1,6 +1,7 @@
 //! `deploy/`, applied to the real API server by the real kubectl.
 
 use super::scene;
+use std::process::Command;
 use testbed::{
     manifests,
     objects::{items, text},
@@ -86,6 +87,72 @@ async fn the_controller_deployment_applies_and_its_arguments_and_probes_work() {
     assert_eq!(
         (&budget["spec"]["selector"], &deployment["spec"]["replicas"]),
         (&deployment["spec"]["selector"], &2.into())
+    );
+    assert_eq!(budget["spec"]["unhealthyPodEvictionPolicy"], "AlwaysAllow");
+
+    // Upstream has no `/readyz`, so the way back must take that probe away.
+    let line = documented("sh")
+        .into_iter()
+        .find(|it| it.contains("readinessProbe"))
+        .unwrap();
+    let script = format!(r#"kubectl() {{ command "$0" "$@"; }}; {line}"#);
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", &script])
+        .arg(&scene.plane.binaries.kubectl);
+    shell.env("KUBECONFIG", scene.plane.admin_kubeconfig());
+    let output = process::output(shell).await;
+    assert!(output.status.success(), "{line}: {output:?}");
+    let path = "/apis/apps/v1/namespaces/kube-system/deployments/csi-controller";
+    let resizer = &scene.api.get(path).await["spec"]["template"]["spec"]["containers"][1];
+    assert_eq!(resizer["image"], "OLD_IMAGE");
+    assert!(resizer["readinessProbe"].is_null() && resizer["livenessProbe"].is_object());
+}
+
+/// The code blocks of docs/switching.md in one language.
+fn documented(language: &str) -> Vec<String> {
+    let page = std::fs::read_to_string(manifests::repository().join("docs/switching.md")).unwrap();
+    let blocks = page
+        .split("```")
+        .filter_map(|block| block.strip_prefix(&format!("{language}\n")));
+    blocks.map(String::from).collect()
+}
+
+#[tokio::test]
+async fn the_documented_overlay_sets_both_images() {
+    let (scene, folder) = (scene().await, process::scratch("overlay"));
+    let overlay = folder.join("deploy/mine");
+    std::fs::create_dir_all(&overlay).unwrap();
+    std::os::unix::fs::symlink(manifests::path("base"), folder.join("deploy/base")).unwrap();
+    std::fs::write(overlay.join("kustomization.yaml"), &documented("yaml")[0]).unwrap();
+    let mut kustomize = scene.plane.kubectl();
+    kustomize.arg("kustomize").arg(overlay);
+    let output = String::from_utf8(process::output(kustomize).await.stdout).unwrap();
+    let images = output.lines().filter_map(|line| line.split_once("image: "));
+    assert_eq!(
+        images.map(|(_, image)| image).collect::<Vec<_>>(),
+        [
+            "REGISTRY/aws-ebs-csi-driver:v1.64.0",
+            concat!("REGISTRY/csi-resizer:", env!("CARGO_PKG_VERSION"))
+        ]
+    );
+}
+
+#[test]
+fn the_operators_objects_match_the_alerts_and_the_pods() {
+    assert_eq!(
+        manifests::load("monitoring/prometheus-rule.yaml")[0]["spec"],
+        manifests::load("monitoring/alerts.yaml")[0]
+    );
+    let monitor = &manifests::load("monitoring/pod-monitor.yaml")[0]["spec"];
+    let pod = &manifests::load("base/controller.yaml")[0]["spec"]["template"];
+    assert_eq!(
+        monitor["selector"]["matchLabels"],
+        pod["metadata"]["labels"]
+    );
+    assert_eq!(
+        monitor["podMetricsEndpoints"][0]["port"],
+        pod["spec"]["containers"][1]["ports"][0]["name"]
     );
 }
 

@@ -1,6 +1,7 @@
 //! The built executable against a real kube-apiserver, under the RBAC of `deploy/`.
 
 mod answers;
+mod causes;
 mod configuration;
 mod connections;
 mod doctor;
@@ -19,6 +20,7 @@ mod races;
 mod stalls;
 mod status;
 mod telemetry;
+mod user;
 
 use std::path::Path;
 use testbed::{control_plane::ControlPlane, scene::Scene};

@@ -392,9 +392,11 @@ async fn with_the_gate_off_classes_are_neither_read_nor_applied() {
     let pvc = scene.claim("data", "1Gi").await;
     pvc.request_both("2Gi", &scene.class("gold").await).await;
     pvc.until_event("FileSystemResizeRequired").await;
+    pvc.until_warning("feature gate VolumeAttributesClass=false")
+        .await;
     assert_eq!(
-        (status(&pvc.get().await), pvc.warnings().await),
-        ("", vec![])
+        (status(&pvc.get().await), pvc.warnings().await.len()),
+        ("", 1)
     );
     assert!(
         !replica

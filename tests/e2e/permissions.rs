@@ -62,7 +62,6 @@ async fn each_missing_required_permission_is_named_until_it_is_granted() {
             cluster,
             "patch on persistentvolumeclaims/status cluster-wide",
         ),
-        ("create", "events", cluster, "create on events cluster-wide"),
     ];
     let check = async |(verb, resource, namespace, rule): (&str, &str, Option<&str>, &str)| {
         let scene = scene().await;
@@ -140,4 +139,26 @@ async fn without_pods_it_resizes_and_retries_in_use_volumes_on_a_timer() {
     }
     replica.until_route("/readyz", 200, "ok").await;
     assert_eq!(warnings(&replica, "grant list on pods"), 1);
+}
+
+#[tokio::test]
+async fn without_events_it_is_ready_resizes_and_warns_once() {
+    let scene = scene().await;
+    let replica = scene
+        .pod_without(&[("create", "events")])
+        .await
+        .serving()
+        .lead()
+        .await;
+    scene.claim("data", "1Gi").await.grow("2Gi").await;
+    replica
+        .until_route(
+            "/metrics",
+            200,
+            "csi_resizer_events_dropped_total{reason=\"refused\"} 2",
+        )
+        .await;
+    replica.until_route("/readyz", 200, "ok").await;
+    replica.until_logged("grant create on events").await;
+    assert_eq!(warnings(&replica, "grant create on events"), 1);
 }

@@ -194,3 +194,18 @@ async fn every_json_log_line_parses() {
             .any(|line| line["reason"] == "FileSystemResizeRequired" && line["v"] == 2)
     );
 }
+
+#[tokio::test]
+async fn readiness_is_exported_before_any_driver_is_found() {
+    let scene = scene().await;
+    let mut pod = scene.pod().serving();
+    pod.stop_driver();
+    let mut replica = pod.start();
+    replica
+        .until_route("/metrics", 200, "\ncsi_resizer_ready 0\n")
+        .await;
+    replica.pod.start_driver();
+    replica
+        .until_route("/metrics", 200, "\ncsi_resizer_ready 1\n")
+        .await;
+}

@@ -1,6 +1,9 @@
 //! Tests against programs that we did not write. Each fails, and does not skip, when its program is missing.
 
 mod chart;
+mod cloud;
+mod ebs;
+mod gce;
 mod monitoring;
 mod rollout;
 mod upstream;

@@ -141,11 +141,12 @@ async fn every_dashboard_query_and_alert_selector_finds_what_prometheus_scrapes_
             .filter(|part| part.ends_with('}'))
         {
             let (before, matchers) = selector.split_once('{').unwrap();
-            finds(&format!(
-                "{}{{{matchers}",
-                before.rsplit([' ', '(']).next().unwrap()
-            ))
-            .await;
+            let metric = before.rsplit([' ', '(']).next().unwrap();
+            // Prometheus makes that series itself, while an alert fires.
+            if metric != "ALERTS" {
+                finds(&format!("{metric}{{{matchers}")).await;
+            }
         }
     }
+    finds("csi_resizer_ready == 1").await;
 }

@@ -344,3 +344,48 @@ async fn every_in_tree_case() {
         .await;
     }
 }
+
+#[tokio::test]
+async fn the_metrics_that_only_upstream_serves_are_those_that_the_docs_name() {
+    let mut families = Vec::new();
+    for upstream in [false, true] {
+        let (scene, port) = (scene().await, testbed::process::free_port());
+        let pod = scene
+            .pod()
+            .electing()
+            .args([format!("--http-endpoint=127.0.0.1:{port}")]);
+        let _replica = if upstream {
+            pod.running(&upstream_program())
+        } else {
+            pod
+        }
+        .start();
+        scene.barrier().await;
+        let url = format!("http://127.0.0.1:{port}/metrics");
+        let (_, page) = testbed::api::plain_http("GET", &url, String::new())
+            .await
+            .unwrap();
+        let names = page
+            .lines()
+            .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+        families.push(names.map(String::from).collect::<BTreeSet<_>>());
+    }
+    let docs = testbed::manifests::repository().join("docs/switching.md");
+    let docs = std::fs::read_to_string(docs).unwrap();
+    let section = docs
+        .split("## ")
+        .find(|it| it.starts_with("Metrics"))
+        .unwrap();
+    let patterns: Vec<_> = section.split('`').skip(1).step_by(2).collect();
+    let is_named = |name: &&String| {
+        patterns.iter().any(|it| {
+            it.strip_suffix('*')
+                .map_or(it == name, |it| name.starts_with(it))
+        })
+    };
+    let unnamed: Vec<_> = families[1]
+        .difference(&families[0])
+        .filter(|it| !is_named(it))
+        .collect();
+    assert!(families[1].len() > 20 && unnamed.is_empty(), "{unnamed:?}");
+}

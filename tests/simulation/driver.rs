@@ -87,6 +87,7 @@ pub fn reply(answer: Answer) -> http::Response<Body> {
 fn capabilities(types: &[i32]) -> http::Response<Body> {
     let entry = |kind: &i32| capabilities::Entry {
         kind: Some(capabilities::Kind { r#type: *kind }),
+        volume_expansion: None,
     };
     ok(Capabilities {
         entries: types.iter().map(entry).collect(),

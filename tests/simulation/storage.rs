@@ -7,8 +7,8 @@ use super::{
 };
 use crate::fixtures::gib;
 use csi_resizer::{
-    decide::{Answer, Call, Expansion, Grown},
-    model::{Claim, Code, ConditionKind::*, Failure, FailureClass, Quantity, ResizeState::*},
+    decide::{Answer, Call, Expansion, FailureClass, Grown},
+    model::{Claim, Code, ConditionKind::*, Failure, Quantity, ResizeState::*},
 };
 use fastrand::Rng;
 

@@ -7,8 +7,8 @@ use super::{
 };
 use bytes::Bytes;
 use csi_resizer::{
-    decide::{Answer, Call},
-    model::{Code, FailureClass},
+    decide::{Answer, Call, FailureClass},
+    model::Code,
 };
 use futures::channel::mpsc;
 use std::{collections::BTreeMap, io, time::Duration};

@@ -62,6 +62,7 @@ impl Decode for Class {
         let name = lossy(&class.metadata.unwrap_or_default().name);
         Ok(Self {
             name,
+            driver: class.driver_name,
             parameters: class.parameters.iter().map(pair).collect(),
         })
     }

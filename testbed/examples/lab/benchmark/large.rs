@@ -4,9 +4,12 @@ use super::{Bench, CHART_FLAGS, UNTHROTTLED, population::Population};
 use anyhow::Result;
 use futures::StreamExt;
 use serde_json::json;
-use std::time::Duration;
+use std::{
+    process::Command,
+    time::{Duration, Instant},
+};
 use testbed::{
-    process::Signal,
+    process::{self, Signal},
     relay::Fault,
     replica::{Pod, Replica},
     wait,
@@ -177,13 +180,13 @@ pub async fn scale(bench: &mut Bench, population: &mut Population, runs: usize) 
             at_scale(bench, population, label).await;
         }
     }
-    unfinished(bench, population).await;
     Ok(())
 }
 
-/// What each claim adds to a leader's memory while it waits for its node.
-async fn unfinished(bench: &mut Bench, population: &mut Population) {
-    const COUNT: usize = 3000;
+/// What each claim adds to a leader's memory while it waits for its node, and how long `status`
+/// takes to list them.
+pub async fn unfinished(bench: &mut Bench, population: &mut Population, runs: usize) {
+    const COUNT: usize = 4800;
     let (_, replica) = cold_start(bench, population, bench.pod(0, &UNTHROTTLED)).await;
     let mut resize = async |count| {
         let claims: Vec<_> = (0..count).map(|_| population.fresh()).collect();
@@ -193,17 +196,27 @@ async fn unfinished(bench: &mut Bench, population: &mut Population) {
             .await;
         replica.process.memory("VmRSS")
     };
-    let (before, after) = (resize(200).await, resize(COUNT).await);
+    let (before, after) = (resize(199).await, resize(COUNT).await);
     let each = (after - before) * 1024.0 / COUNT as f64;
-    bench.results.add(
-        (
-            "RSS for each unfinished claim, of 3,000 requested at once",
-            "KiB",
-            None,
-        ),
-        0,
-        each,
-    );
+    bench
+        .results
+        .add(("RSS for each unfinished claim", "KiB", None), 0, each);
+    for _ in 0..runs {
+        let mut status = Command::new(&bench.programs[0]);
+        status
+            .args(["status", "-A"])
+            .env("KUBECONFIG", bench.scene.plane.admin_kubeconfig());
+        quiet(bench).await;
+        let started = Instant::now();
+        let listed = String::from_utf8(process::output(status).await.stdout).expect("text");
+        let seconds = started.elapsed().as_secs_f64();
+        assert_eq!(listed.matches("NodePending").count(), 5000);
+        bench.results.add(
+            ("`status -A` with 5,000 unfinished claims", "s", None),
+            0,
+            seconds,
+        );
+    }
 }
 
 async fn at_scale(bench: &mut Bench, population: &mut Population, label: &str) {

@@ -13,7 +13,7 @@ use futures::StreamExt;
 use results::Results;
 use std::{
     collections::HashSet,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 use testbed::{
@@ -51,10 +51,14 @@ enum Part {
     Recovery,
     /// Start-up, memory and CPU at 10,000 claims
     Large,
+    /// A leader's and a standby's requests at 10,000 claims
+    Pair,
     /// Handovers at 10,000 claims
     Handover,
     /// Ours alone, from 10,000 to 100,000 claims
     Scale,
+    /// Ours alone, with 5,000 of 10,000 claims waiting for their nodes
+    Unfinished,
 }
 
 #[derive(clap::Args)]
@@ -71,7 +75,7 @@ pub struct Args {
     #[arg(
         long,
         value_delimiter = ',',
-        default_value = "small,throttled,fairness,recovery,large,handover"
+        default_value = "small,throttled,fairness,recovery,large,pair,handover"
     )]
     parts: Vec<Part>,
     /// Where to draw the ratios, as SVG
@@ -95,12 +99,7 @@ pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
         args.upstream.as_ref().is_none_or(|path| path.is_file()),
         "--upstream names no file"
     );
-    let scene = Scene::named(
-        ControlPlane::start(Audit::Requests, &[]).await?,
-        &ours,
-        "benchmark",
-    )
-    .await;
+    let scene = new_scene(&ours).await?;
     let programs = [ours].into_iter().chain(args.upstream.clone()).collect();
     let mut bench = Bench {
         scene,
@@ -120,13 +119,14 @@ pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
     if has(Part::Recovery) {
         recovery::run(&mut bench, args.runs).await;
     }
-    if has(Part::Large) || has(Part::Handover) || has(Part::Scale) {
+    let with_pods = has(Part::Large) || has(Part::Pair) || has(Part::Handover);
+    if with_pods || has(Part::Scale) {
         let mut population = population::Population::new(&bench.scene).await?;
-        population
-            .grow_to(10_000, has(Part::Large) || has(Part::Handover))
-            .await?;
+        population.grow_to(10_000, with_pods).await?;
         if has(Part::Large) {
             large::start_up(&mut bench, &mut population, args.runs).await;
+        }
+        if has(Part::Pair) {
             large::pairs(&mut bench, args.slow_runs).await;
         }
         if has(Part::Handover) {
@@ -136,11 +136,22 @@ pub async fn run(ours: PathBuf, args: &Args) -> Result<()> {
             large::scale(&mut bench, &mut population, args.runs).await?;
         }
     }
+    if has(Part::Unfinished) {
+        bench.scene = new_scene(&bench.programs[0]).await?;
+        let mut population = population::Population::new(&bench.scene).await?;
+        population.grow_to(10_000, true).await?;
+        large::unfinished(&mut bench, &mut population, args.runs).await;
+    }
     println!("\n{}", bench.results.table());
     args.chart
         .iter()
         .try_for_each(|path| std::fs::write(path, chart::draw(&bench.results)))?;
     Ok(())
+}
+
+async fn new_scene(ours: &Path) -> Result<Scene> {
+    let plane = ControlPlane::start(Audit::Requests, &[]).await?;
+    Ok(Scene::named(plane, ours, "benchmark").await)
 }
 
 impl Bench {

@@ -1,0 +1,200 @@
+//! Why an attempt failed, and what that says about the disk. It is worked out here alone, for the
+//! controller, the metrics and the commands.
+
+use super::wording;
+use crate::model::{Code, Failure, Operation, text};
+
+/// Its name is in `status -o json` and in the metrics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    SizeLimit,
+    /// The provider limits how often a volume, or the account, may be changed.
+    RateLimit,
+    /// A quota or a pool is used up.
+    Quota,
+    InUse,
+    Snapshots,
+    NotFound,
+    /// The driver's own, at the provider.
+    Credentials,
+    InvalidParameter,
+    /// An earlier change to the volume has not finished.
+    Busy,
+    Timeout,
+    Unsupported,
+    /// The volume's Secret cannot be read.
+    Secret,
+    ApiServer,
+    /// `VolumeAttributesClass=false`.
+    FeatureGate,
+    /// The volume is mounted read-only.
+    ReadOnly,
+    Unknown,
+}
+
+impl Cause {
+    /// Real drivers wrap a provider's refusal in any code, so the wording comes first, then the
+    /// innermost code that the message quotes, and then the call's own `code`.
+    pub fn of(code: Option<Code>, message: &str) -> Self {
+        wording::cause(message).unwrap_or(match wording::codes(message).last().or(code) {
+            Some(Code::OutOfRange) => Self::SizeLimit,
+            Some(Code::InvalidArgument) => Self::InvalidParameter,
+            Some(Code::NotFound) => Self::NotFound,
+            Some(Code::PermissionDenied | Code::Unauthenticated) => Self::Credentials,
+            Some(Code::Aborted) => Self::Busy,
+            Some(Code::DeadlineExceeded | Code::Canceled) => Self::Timeout,
+            Some(Code::Unimplemented) => Self::Unsupported,
+            _ => Self::Unknown,
+        })
+    }
+
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    /// Whether only a change of the request can help. `is_refused` says that a code, at any depth,
+    /// calls the request itself wrong.
+    pub fn is_permanent(self, is_refused: bool) -> bool {
+        match self {
+            Self::SizeLimit => true,
+            Self::RateLimit | Self::Busy | Self::Timeout | Self::InUse | Self::Credentials => false,
+            _ => is_refused,
+        }
+    }
+}
+
+/// What the controller does about a failure. It follows upstream, which goes by the code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureClass {
+    /// This target can never succeed.
+    Infeasible,
+    /// Final until the volume's pods stop.
+    InUse,
+    /// The driver is no longer working on it.
+    Final,
+    /// The driver may still be working on it, or may have finished.
+    Uncertain,
+    Unsent,
+}
+
+/// Whether this code makes the operation's target infeasible.
+pub fn is_refusal(operation: Operation, code: Code) -> bool {
+    match operation {
+        Operation::Expand => matches!(
+            code,
+            Code::InvalidArgument | Code::OutOfRange | Code::NotFound
+        ),
+        Operation::Modify => code == Code::InvalidArgument,
+    }
+}
+
+impl Failure {
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::Rpc { code, message } => Cause::of(Some(*code), message),
+            Self::Unsent(message) => Cause::of(None, message),
+            Self::TooSmall { .. } => Cause::Unknown,
+        }
+    }
+
+    pub fn class(&self, operation: Operation) -> FailureClass {
+        use Code::*;
+        let (code, message) = match self {
+            Self::Rpc { code, message } => (*code, message),
+            Self::Unsent(_) => return FailureClass::Unsent,
+            Self::TooSmall { .. } => return FailureClass::Final,
+        };
+        match code {
+            Canceled | DeadlineExceeded | Unavailable | ResourceExhausted | Aborted => {
+                FailureClass::Uncertain
+            }
+            _ if wording::is_timeout(message) => FailureClass::Uncertain,
+            _ if is_refusal(operation, code) => FailureClass::Infeasible,
+            FailedPrecondition
+                if operation == Operation::Expand
+                    && matches!(self.cause(), Cause::InUse | Cause::Unknown) =>
+            {
+                FailureClass::InUse
+            }
+            _ => FailureClass::Final,
+        }
+    }
+
+    /// Whether the two differ only in such things as a request id.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (
+                Self::Rpc { code, message },
+                Self::Rpc {
+                    code: earlier_code,
+                    message: earlier_message,
+                },
+            ) => {
+                code == earlier_code
+                    && text::gist(message) == text::gist(earlier_message)
+                    && self.cause() == earlier.cause()
+            }
+            _ => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failure(code: &str, message: &str) -> Failure {
+        Failure::Rpc {
+            code: Code::parse(code).unwrap(),
+            message: text::tidy(message),
+        }
+    }
+
+    #[test]
+    fn each_sample_of_a_real_drivers_format_has_its_cause_and_class() {
+        let samples = include_str!("../../tests/data/driver-errors.txt")
+            .lines()
+            .filter(|line| !line.starts_with('#'));
+        for line in samples {
+            let [cause, class, code, message] = line.splitn(4, '|').collect::<Vec<_>>()[..] else {
+                panic!("{line}")
+            };
+            let failure = failure(code, message);
+            assert_eq!(failure.cause().name(), cause, "{line}");
+            assert_eq!(
+                format!("{:?}", failure.class(Operation::Expand)),
+                class,
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_new_request_id_or_order_is_a_repeat_and_new_words_or_a_new_code_are_not() {
+        let first = failure(
+            "Internal",
+            "RequestID: 0b9c1f52-abcd-4d0a, [a=b, c=d] no luck",
+        );
+        assert!(
+            failure(
+                "Internal",
+                "RequestID: f4a49e65-d0e7-dead, [c=d, a=b] no luck"
+            )
+            .repeats(&first)
+        );
+        assert!(
+            !failure(
+                "Internal",
+                "RequestID: 0b9c1f52-abcd-4d0a, [a=b, c=d] no room"
+            )
+            .repeats(&first)
+        );
+        assert!(
+            !failure(
+                "DataLoss",
+                "RequestID: 0b9c1f52-abcd-4d0a, [a=b, c=d] no luck"
+            )
+            .repeats(&first)
+        );
+    }
+}
