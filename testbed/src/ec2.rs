@@ -8,12 +8,19 @@ use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 /// Of one volume, in any 24 hours.
 pub const MODIFICATIONS_A_DAY: u32 = 4;
+/// The driver reads a volume and then its modification. If that ended in between, the driver would
+/// modify it again, so none ends this soon after a read.
+const SETTLING: Duration = Duration::from_secs(3);
 const GP3_MOST_GIB: u32 = 65_536;
 const GP3_MOST_IOPS: u32 = 80_000;
 
@@ -32,13 +39,14 @@ pub struct Volume {
     pub modifications_today: u32,
     /// While this is set, a modification stays in the state `modifying`.
     pub is_slow: bool,
+    described_at: Instant,
 }
 
 impl Volume {
     /// The state of its last modification.
     fn state(&mut self) -> Option<&'static str> {
         let target = *self.modifications.last()?;
-        if self.is_slow && self.shape != target {
+        if self.shape != target && (self.is_slow || self.described_at.elapsed() < SETTLING) {
             return Some("modifying");
         }
         self.shape = target;
@@ -106,6 +114,7 @@ impl Ec2 {
             refusals: 0,
             modifications_today: 0,
             is_slow: false,
+            described_at: Instant::now(),
         };
         self.volumes.lock().insert(id.into(), volume);
     }
@@ -163,6 +172,8 @@ fn answer(
         )),
         "DescribeVolumes" => {
             let item = |(id, volume): (&String, &mut Volume)| {
+                volume.state();
+                volume.described_at = Instant::now();
                 let Shape { gib, iops } = volume.shape;
                 format!(
                     "<item><volumeId>{id}</volumeId><size>{gib}</size><iops>{iops}</iops>\

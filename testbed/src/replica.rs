@@ -177,8 +177,14 @@ impl Pod {
             .arg("--v=2")
             .arg("--kubeconfig")
             .arg(self.kubeconfig());
-        // The machine's own proxy must play no part.
-        for name in ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"] {
+        // The machine's own proxy and trust settings must play no part.
+        for name in [
+            "HTTP_PROXY",
+            "HTTPS_PROXY",
+            "NO_PROXY",
+            "SSL_CERT_FILE",
+            "SSL_CERT_DIR",
+        ] {
             command.env_remove(name).env_remove(name.to_lowercase());
         }
         command

@@ -109,7 +109,7 @@ impl Cluster {
             let pvc = self.claim(&format!("pair{number}")).await;
             pvc.request_both("150Gi", &class).await;
             pvc.until_class(&class).await;
-            pvc.until_node_step().await;
+            let lost_condition = !awaits_node(&pvc.until_state("NodeResizePending").await);
             let warned = !pvc.warnings().await.is_empty();
             let volume = self.ec2.volume(&pvc.handle);
             assert_eq!(
@@ -119,13 +119,15 @@ impl Cluster {
                     iops: 6000
                 }
             );
-            (volume.modifications.len(), warned)
+            (volume.modifications.len(), warned, lost_condition)
         };
         let changes = join_all((0..30).map(change)).await;
         let modifications: usize = changes.iter().map(|it| it.0).sum();
         self.report("EC2 modifications for 30 pairs", modifications, 30);
         let warned = changes.iter().filter(|it| it.1).count();
         self.report("pairs with a Warning", warned, 0);
+        let lost = changes.iter().filter(|it| it.2).count();
+        self.report("pairs without FileSystemResizePending", lost, 0);
     }
 
     async fn a_migrated_volume(&self) {
