@@ -180,7 +180,8 @@ impl Permission {
                     );
                 }
                 Err(error) if error.is_transient() => pace = error.pace(),
-                // If the review itself is forbidden, a missing permission shows only when it is used.
+                // If the review itself is forbidden, a missing permission shows only when it is
+                // used.
                 Ok(_) | Err(_) => {
                     health.clear(Check::Permissions);
                     client.forbidden().await;

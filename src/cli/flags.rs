@@ -97,7 +97,8 @@ pub struct Flags {
     /// Work only while holding the driver's Lease; needed whenever two replicas can run
     #[arg(long, help_heading = ELECTION, action = ArgAction::Set, default_value = "false")]
     pub leader_election: bool,
-    /// Where the Lease is [default: POD_NAMESPACE, else the service account's namespace, else default]
+    /// Where the Lease is [default: POD_NAMESPACE, else the service account's namespace, else
+    /// default]
     #[arg(long, help_heading = ELECTION, value_name = "NAMESPACE", value_parser = values::namespace)]
     pub leader_election_namespace: Option<Blankable<String>>,
     /// Labels to put on the Lease

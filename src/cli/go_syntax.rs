@@ -1,4 +1,5 @@
-//! Rewrites a command line in the syntax of Go's `flag` package into the one form that clap reads the same way.
+//! Rewrites a command line in the syntax of Go's `flag` package into the one form that clap reads
+//! the same way.
 
 use std::ffi::OsString;
 

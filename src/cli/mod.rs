@@ -85,7 +85,8 @@ fn doctor(words: Vec<OsString>) -> Result<Invocation, clap::Error> {
     Ok(Invocation::Doctor(settings.into()))
 }
 
-/// Under `kubectl exec`, the sidecar is process 1, and a bare `doctor` should check what that was started with.
+/// Under `kubectl exec`, the sidecar is process 1, and a bare `doctor` should check what that was
+/// started with.
 fn flags_of_pid_1() -> Vec<OsString> {
     let is_sidecar = std::fs::read_link("/proc/1/exe")
         .is_ok_and(|it| std::env::current_exe().is_ok_and(|own| own == it));

@@ -22,7 +22,8 @@ struct Arguments {
     /// The claims' namespace [default: the context's]
     #[arg(short, long, global = true, help_heading = CLUSTER, value_parser = values::name)]
     namespace: Option<String>,
-    /// The kubeconfig file [default: KUBECONFIG, else ~/.kube/config, else the pod's service account]
+    /// The kubeconfig file [default: KUBECONFIG, else ~/.kube/config, else the pod's service
+    /// account]
     #[arg(long, global = true, help_heading = CLUSTER, value_name = "PATH")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context [default: the current one]

@@ -3,7 +3,8 @@
 use crate::permissions::Permission;
 use serde_json::Value;
 
-/// A role and a binding for each resource. Their names tell what they grant, so a later paste replaces no earlier one.
+/// A role and a binding for each resource. Their names tell what they grant, so a later paste
+/// replaces no earlier one.
 pub fn manifest(user: &str, missing: &[&Permission]) -> String {
     missing
         .chunk_by(|a, b| a.resource == b.resource)

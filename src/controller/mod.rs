@@ -54,7 +54,8 @@ pub struct Resizer {
 }
 
 impl Resizer {
-    /// Works until the Term ends, or until `stop` gives the time that work in flight may still take.
+    /// Works until the Term ends, or until `stop` gives the time that work in flight may still
+    /// take.
     /// None of that work outlives this future.
     pub async fn lead(
         &self,

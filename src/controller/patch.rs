@@ -1,14 +1,20 @@
-//! Edits as strategic merge patches. They name only what changes, so others' conditions and unknown fields stay.
+//! Edits as strategic merge patches. They name only what changes, so others' conditions and unknown
+//! fields stay.
 
 use crate::model::{
-    Claim, ClaimEdit, Condition, Conditions, ModifyStatus, ResizeState, ResizeStatus, Volume,
-    VolumeEdit, annotation,
+    Claim, ClaimEdit, Condition, Conditions, ModifyStatus, ResizeState, ResizeStatus, Uid, Version,
+    Volume, VolumeEdit, annotation,
 };
 use serde_json::{Value, json};
 
+/// The API server applies such a patch only to this very object, at this version.
+fn conditional_on(uid: &Uid, version: Version) -> Value {
+    json!({"metadata": {"uid": uid.as_str(), "resourceVersion": version.to_string()}})
+}
+
 /// For the claim's status subresource. `now` is in RFC 3339.
 pub fn claim(claim: &Claim, edit: &ClaimEdit, now: &str) -> Value {
-    let mut patch = json!({"metadata": {"uid": claim.uid.as_str(), "resourceVersion": claim.version.to_string()}});
+    let mut patch = conditional_on(&claim.uid, claim.version);
     let mut conditions = ConditionPatch {
         order: claim.condition_order.clone(),
         items: Vec::new(),
@@ -27,7 +33,7 @@ pub fn claim(claim: &Claim, edit: &ClaimEdit, now: &str) -> Value {
 }
 
 pub fn volume(volume: &Volume, edit: &VolumeEdit) -> Value {
-    let mut patch = json!({"metadata": {"uid": volume.uid.as_str(), "resourceVersion": volume.version.to_string()}});
+    let mut patch = conditional_on(&volume.uid, volume.version);
     match edit {
         VolumeEdit::Resize {
             capacity,

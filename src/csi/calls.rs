@@ -143,7 +143,8 @@ fn disk(volume: &Volume) -> Result<&Disk, Failure> {
 /// Some drivers quote the request in their errors, and those go into events and logs.
 fn hidden(disk: &Disk, secrets: &Secrets) -> Vec<String> {
     let mut hidden: Vec<_> = secrets.0.values().cloned().collect();
-    // Quoting escapes these characters, so a key or a JSON credential comes back only in the pieces between them.
+    // Quoting escapes these characters, so a key or a JSON credential comes back only in the pieces
+    // between them.
     let pieces = secrets
         .0
         .values()

@@ -1,4 +1,5 @@
-//! One connection to the driver. tonic would reconnect in silence, to a driver that may have changed; this does not.
+//! One connection to the driver. tonic would reconnect in silence, to a driver that may have
+//! changed; this does not.
 
 use super::status::{self, StatusRecorder};
 use crate::{

@@ -1,7 +1,8 @@
 //! Tells a status that the driver sent from one that tonic made up.
 //!
-//! tonic reports a lost connection as `Unknown` or `Internal`, and an oversized reply as `OutOfRange`. Those read as
-//! final, though the disk may have grown. So a failure counts as the driver's only if its status was seen on the wire.
+//! tonic reports a lost connection as `Unknown` or `Internal`, and an oversized reply as
+//! `OutOfRange`. Those read as final, though the disk may have grown. So a failure counts as the
+//! driver's only if its status was seen on the wire.
 
 use super::Channel;
 use crate::model::{Code, text};

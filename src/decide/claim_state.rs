@@ -271,7 +271,8 @@ impl ClaimState {
                 needs_live_claim: true,
                 ..
             } => (Live, Cached),
-            // The cached volume may seem to need no write only because it lacks an earlier leader's.
+            // The cached volume may seem to need no write only because it lacks an earlier
+            // leader's.
             Step::Record { .. } if self.memory(operation).holds_success() => (Cached, Live),
             _ => (Cached, Cached),
         };

@@ -16,7 +16,8 @@ pub struct Memory {
     pub failure: Option<Failure>,
     /// The last answer said that the volume is in use, and it was to a call with these inputs.
     pub in_use: Option<Fingerprint>,
-    /// The API server drops the state, and `allocatedResources` too unless the claim has it already.
+    /// The API server drops the state, and `allocatedResources` too unless the claim has it
+    /// already.
     pub untracked: bool,
     /// The class that a live read has already failed to find.
     pub missing_class: Option<String>,

@@ -45,7 +45,8 @@ pub fn next(view: &View, memory: &Memory) -> Step {
         (Some((ModifyState::Unknown(state), _)), _) => unsupported(format!(
             "the claim's modification is in the unknown state {state:?}"
         )),
-        // The driver may be halfway there, so the recorded target comes before a newer one, and before none.
+        // The driver may be halfway there, so the recorded target comes before a newer one, and
+        // before none.
         (Some((ModifyState::InProgress, target)), wanted)
             if (!memory.certain || wanted.is_none()) && other_driver(view, target).is_none() =>
         {
@@ -113,8 +114,8 @@ fn pursue(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
     }
 }
 
-/// The driver of the class `name`, if that is not the volume's. Its parameters would mean nothing to
-/// our driver, or something else.
+/// The driver of the class `name`, if that is not the volume's. Its parameters would mean nothing
+/// to our driver, or something else.
 fn other_driver<'a>(view: &View<'a>, name: &str) -> Option<&'a str> {
     let Classes::Known(classes) = view.classes else {
         return None;

@@ -165,7 +165,8 @@ impl OperationState {
         ));
     }
 
-    /// The step is complete, and `claim` is how the API server has it. Returns what to tell the claim.
+    /// The step is complete, and `claim` is how the API server has it. Returns what to tell the
+    /// claim.
     pub fn completed(&mut self, step: Step, claim: &Claim) -> Option<Notice> {
         self.trouble = None;
         match step {

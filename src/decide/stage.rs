@@ -1,5 +1,6 @@
 //! Where an operation stands, as far as the claim and the volume show.
-//! It asks the controller's own decision code, so a report cannot follow other rules than the controller does.
+//! It asks the controller's own decision code, so a report cannot follow other rules than the
+//! controller does.
 
 use super::{Blocker, Cause, Memory, Step, View, Wait, cause::is_refusal, expand, wording};
 use crate::model::{
@@ -75,8 +76,8 @@ impl Stage {
 }
 
 impl Assessment {
-    /// Takes in the latest Warning since the stage began. An uncertain failure, any failure with recovery turned off,
-    /// and what only the running resizer can know are told in events alone.
+    /// Takes in the latest Warning since the stage began. An uncertain failure, any failure with
+    /// recovery turned off, and what only the running resizer can know are told in events alone.
     pub fn warned(&mut self, operation: Operation, claim: &Claim, warning: String) {
         let code = wording::codes(&warning).next();
         let (after_failure, cause) = after_failure(operation, code, &warning);
@@ -195,7 +196,8 @@ impl Assessment {
                 claim.resize.conditions.get(FileSystemResizePending),
             ),
             Step::Call { .. } | Step::Wait(_) => match failure {
-                // Upstream gives its condition no reason, and with recovery off there is none at all.
+                // Upstream gives its condition no reason, and with recovery off there is none at
+                // all.
                 None | Some((Stage::Retrying, Cause::Unknown))
                     if is_marked_infeasible(operation, claim) =>
                 {

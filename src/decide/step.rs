@@ -18,7 +18,8 @@ pub enum Step {
         edit: VolumeEdit,
         needs_live_claim: bool,
     },
-    /// Marks the claim before a call. With `new_target`, no earlier call can still be running for it.
+    /// Marks the claim before a call. With `new_target`, no earlier call can still be running for
+    /// it.
     Begin {
         edit: ClaimEdit,
         new_target: bool,

@@ -11,7 +11,8 @@ pub enum Target {
     UnknownState(String),
 }
 
-/// The claim's state, unless it is left over from a resize that an older kubelet finished without clearing it.
+/// The claim's state, unless it is left over from a resize that an older kubelet finished without
+/// clearing it.
 pub fn state<'a>(claim: &'a Claim, volume: &Volume) -> Option<&'a ResizeState> {
     let status = &claim.resize;
     let state = status.state.as_ref()?;

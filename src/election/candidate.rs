@@ -52,7 +52,8 @@ struct Observation {
 struct Sent {
     record: LeaseRecord,
     at: Instant,
-    /// When we first sent a record that client-go, which compares whole seconds, cannot tell from this one.
+    /// When we first sent a record that client-go, which compares whole seconds, cannot tell from
+    /// this one.
     noticeable_at: Instant,
 }
 
@@ -61,7 +62,8 @@ pub struct Candidate {
     identity: String,
     lock: Option<String>,
     timings: Timings,
-    /// Shifts our `acquireTime` by under a second, so that replicas with one host name write different records.
+    /// Shifts our `acquireTime` by under a second, so that replicas with one host name write
+    /// different records.
     nonce: u32,
     seen: Option<Observation>,
     must_read: bool,
@@ -149,7 +151,8 @@ impl Candidate {
         }
     }
 
-    /// The next request towards giving the Lease up, or `None` once it is not ours. Work must have stopped.
+    /// The next request towards giving the Lease up, or `None` once it is not ours. Work must have
+    /// stopped.
     pub fn resign(&mut self, wall: WallTime) -> Option<LeaseStep> {
         if self.must_read {
             return (self.held.is_some() || !self.sent.is_empty()).then_some(LeaseStep::Read);
@@ -277,7 +280,8 @@ impl Candidate {
     }
 
     fn acquire(&mut self, now: Instant, wall: WallTime) -> LeaseStep {
-        // The renewal time keeps pace with the monotonic clock, even if the wall clock stands still or steps back.
+        // The renewal time keeps pace with the monotonic clock, even if the wall clock stands still
+        // or steps back.
         let paced =
             |last: &Sent| last.record.renewed.0 + ((now - last.at).as_micros() as i64).max(1);
         let renewed = self

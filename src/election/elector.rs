@@ -76,7 +76,8 @@ impl Election {
         ))
     }
 
-    /// Sends each Term to `elected`. Dropping it ends the current one, but does not release the Lease.
+    /// Sends each Term to `elected`. Dropping it ends the current one, but does not release the
+    /// Lease.
     pub async fn run(&mut self, elected: &watch::Sender<Option<Elected>>) -> Infallible {
         let mut issuer = TermIssuer::default();
         match &mut self.0 {

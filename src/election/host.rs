@@ -8,7 +8,8 @@ const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 #[derive(Clone)]
 pub struct Host {
-    /// The `holderIdentity`. It has no suffix, because AWS's volume modifier compares it with its own.
+    /// The `holderIdentity`. It has no suffix, because AWS's volume modifier compares it with its
+    /// own.
     pub identity: String,
     /// The name of a lock that this process holds until it dies, or why it has none.
     ///

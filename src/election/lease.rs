@@ -46,10 +46,12 @@ impl LeaseName {
     }
 
     pub fn for_driver(driver: &str, node: Option<&str>) -> String {
-        // The API server refuses capitals in a name, so no upstream replica can be using one that has them.
+        // The API server refuses capitals in a name, so no upstream replica can be using one that
+        // has them.
         let shared = format!("external-resizer-{}", sanitize(driver).to_ascii_lowercase());
         let Some(node) = node else { return shared };
-        // A node's name is valid in a Lease's as it stands. Sanitising would give `a.b` and `a-b` one Lease.
+        // A node's name is valid in a Lease's as it stands. Sanitising would give `a.b` and `a-b`
+        // one Lease.
         let name = format!("{shared}-{node}");
         if name.len() <= 253 {
             return name;
@@ -157,8 +159,8 @@ impl LeaseClient {
 
     /// One watch, which needs no `list` permission. `None` is a deletion.
     ///
-    /// It goes on from the last version seen, unless that has `expired`. Kubernetes 1.34 on an etcd before 3.5.13
-    /// refuses a watch that starts from the current state.
+    /// It goes on from the last version seen, unless that has `expired`. Kubernetes 1.34 on an etcd
+    /// before 3.5.13 refuses a watch that starts from the current state.
     pub fn watch(
         &self,
         expired: bool,

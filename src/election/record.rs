@@ -3,7 +3,8 @@
 use crate::model::Version;
 use std::time::Duration;
 
-/// Microseconds since 1970 on the writer's clock. It is compared for equality only, never with our own time.
+/// Microseconds since 1970 on the writer's clock. It is compared for equality only, never with our
+/// own time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WallTime(pub i64);
 

@@ -1,4 +1,5 @@
-//! Core `v1` events, with counts. kube's recorder writes `events.k8s.io`, which no deployment grants.
+//! Core `v1` events, with counts. kube's recorder writes `events.k8s.io`, which no deployment
+//! grants.
 
 mod queue;
 

@@ -187,7 +187,8 @@ impl ClaimEdit {
                 .is_some_and(|modify| *modify != claim.modify)
     }
 
-    /// Whether the API server stored the edit. Older servers may drop the allocation, the state, or both.
+    /// Whether the API server stored the edit. Older servers may drop the allocation, the state, or
+    /// both.
     pub fn is_kept_in(&self, claim: &Claim) -> bool {
         let (resize, modify) = (&claim.resize, &claim.modify);
         let resized = |new: &ResizeStatus| {

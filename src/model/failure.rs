@@ -3,7 +3,8 @@
 use super::Quantity;
 use std::fmt;
 
-/// A gRPC status code, in the order of their numbers from 1. It prints as Go spells it, because operators match on that.
+/// A gRPC status code, in the order of their numbers from 1. It prints as Go spells it, because
+/// operators match on that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     Canceled,

@@ -26,7 +26,8 @@ pub fn printable(text: &str) -> String {
     text.replace(steers, " ")
 }
 
-/// Hides each of `secrets` in `text`. A short one is hidden only as a whole word, so `ro` leaves `error` alone.
+/// Hides each of `secrets` in `text`. A short one is hidden only as a whole word, so `ro` leaves
+/// `error` alone.
 pub fn redact<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
     let in_word = |c: Option<char>| c.is_some_and(char::is_alphanumeric);
     let mut hidden = vec![false; text.len()];

@@ -15,7 +15,8 @@ use std::{
 };
 use tokio::{net::TcpListener, time::Instant};
 
-/// Closes a connection that sends no request. Prometheus reuses one for as long as its scrape interval.
+/// Closes a connection that sends no request. Prometheus reuses one for as long as its scrape
+/// interval.
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 /// An address as Go's `net.Listen` takes it. An empty host is every interface.

@@ -28,7 +28,8 @@ pub fn init(format: Format, verbosity: u32) {
         .ok();
 }
 
-/// Ends the process on a panic in any task. Otherwise the election could keep renewing for a dead controller.
+/// Ends the process on a panic in any task. Otherwise the election could keep renewing for a dead
+/// controller.
 pub fn exit_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         stderr::write(format!("csi-resizer {panic}\n"));
@@ -52,7 +53,8 @@ fn verbosity(level: Level) -> u32 {
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Klog {
-    /// Libraries stay silent: kube logs a reply that it cannot decode whole, and that could be a Secret.
+    /// Libraries stay silent: kube logs a reply that it cannot decode whole, and that could be a
+    /// Secret.
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
         metadata.target().starts_with("csi_resizer")
             && verbosity(*metadata.level()) <= self.verbosity
@@ -160,7 +162,8 @@ impl Visit for Fields {
 mod tests {
     use super::*;
 
-    /// The executable has no way to be made to panic, so this runs its hook in a copy of the test process.
+    /// The executable has no way to be made to panic, so this runs its hook in a copy of the test
+    /// process.
     #[tokio::test]
     async fn a_panic_in_any_task_ends_the_process() {
         if std::env::var_os("PANIC_HERE").is_some() {

@@ -127,7 +127,8 @@ impl ControlPlane {
         format!("https://127.0.0.1:{}", self.port)
     }
 
-    /// Whether claims keep `allocatedResources` and the resize state, as they do by default from 1.32.
+    /// Whether claims keep `allocatedResources` and the resize state, as they do by default from
+    /// 1.32.
     pub fn tracks_allocation(&self) -> bool {
         self.binaries.minor >= 32
     }

@@ -1,5 +1,5 @@
-//! A simulated storage service behind a CSI driver. Like EBS, it rounds up to GiB and needs the node for all but
-//! block volumes. It records each call, and can be told how to answer.
+//! A simulated storage service behind a CSI driver. Like EBS, it rounds up to GiB and needs the
+//! node for all but block volumes. It records each call, and can be told how to answer.
 
 use crate::{GIB, wait};
 use k8s_openapi::jiff::Timestamp;

@@ -1,4 +1,5 @@
-//! In-tree volumes, with the handles that csi-translation-lib gives them. The comparison with upstream checks these.
+//! In-tree volumes, with the handles that csi-translation-lib gives them. The comparison with
+//! upstream checks these.
 
 use crate::{objects::merge, pvc::Pvc, scene::Scene};
 use serde_json::{Value, json};

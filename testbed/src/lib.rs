@@ -1,6 +1,7 @@
 //! A real Kubernetes control plane on loopback, with a scriptable CSI driver beside it.
 //!
-//! This is test equipment: once the control plane is up, anything unexpected panics with what was seen.
+//! This is test equipment: once the control plane is up, anything unexpected panics with what was
+//! seen.
 
 pub mod api;
 pub mod audit;

@@ -1,6 +1,7 @@
 //! One replica's CSI driver process: gRPC on a real unix socket, in front of the shared [`Driver`].
 //!
-//! It runs on hyper and not on tonic's server, so that test builds have exactly the release's tonic features.
+//! It runs on hyper and not on tonic's server, so that test builds have exactly the release's tonic
+//! features.
 
 use crate::driver::{Access, Breakage, Call, Driver, Request};
 use bytes::Bytes;

@@ -17,7 +17,8 @@ use std::{
     time::Duration,
 };
 
-/// Keeps a list of our children. Its input closes when we die, even by SIGKILL, and then it ends those still listed.
+/// Keeps a list of our children. Its input closes when we die, even by SIGKILL, and then it ends
+/// those still listed.
 const REAPER: &str = r#"
 pids=" "
 while read -r change pid; do
@@ -74,7 +75,8 @@ pub fn scratch(label: &str) -> PathBuf {
     path
 }
 
-/// A free loopback port below the ephemeral range, so that no outgoing connection takes it across a restart.
+/// A free loopback port below the ephemeral range, so that no outgoing connection takes it across a
+/// restart.
 pub fn free_port() -> u16 {
     let free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
     std::iter::repeat_with(|| fastrand::u16(12_000..32_000))
@@ -176,7 +178,8 @@ impl Process {
             / 1024.0
     }
 
-    /// CPU time so far, to a clock tick. The finer counts of single threads would leave out those that have ended.
+    /// CPU time so far, to a clock tick. The finer counts of single threads would leave out those
+    /// that have ended.
     /// Linux only.
     pub fn cpu(&self) -> Duration {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).expect("/proc");

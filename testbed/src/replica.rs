@@ -96,7 +96,8 @@ impl Pod {
         self
     }
 
-    /// Runs another resizer. Upstream takes any Lease that bears its host name, so it gets its own. Linux only.
+    /// Runs another resizer. Upstream takes any Lease that bears its host name, so it gets its own.
+    /// Linux only.
     pub fn running(mut self, program: &Path) -> Self {
         self.program = program.into();
         self.own_host_name = true;

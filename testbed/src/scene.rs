@@ -1,4 +1,5 @@
-//! One test's corner of the cluster: a namespace, a driver, and a StorageClass that allows expansion.
+//! One test's corner of the cluster: a namespace, a driver, and a StorageClass that allows
+//! expansion.
 
 use crate::{
     api::Api,
@@ -192,7 +193,8 @@ impl Scene {
         Pvc::new(&self.api, &self.name, name)
     }
 
-    /// Resizes a new claim. Whatever a resizer would have done about earlier changes, it has started by then.
+    /// Resizes a new claim. Whatever a resizer would have done about earlier changes, it has
+    /// started by then.
     pub async fn barrier(&self) -> Pvc {
         let pvc = self
             .claim(&format!("barrier-{:x}", fastrand::u32(..)), "1Gi")
@@ -222,7 +224,8 @@ impl Scene {
         self.class_name(label)
     }
 
-    /// Creates a Secret with one `password`, lets the resizer read it, and returns a reference to it.
+    /// Creates a Secret with one `password`, lets the resizer read it, and returns a reference to
+    /// it.
     pub async fn secret(&self, name: &str, password: &str) -> Value {
         let reference = json!({"name": name, "namespace": self.name});
         let rule = json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]});

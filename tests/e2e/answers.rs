@@ -112,7 +112,8 @@ async fn a_broken_reply_is_uncertain_whatever_code_tonic_gives_it() {
     assert_eq!(replica.process.status(), None);
 }
 
-/// tonic maps a lost connection differently with `server` on, so the test above must not run with it.
+/// tonic maps a lost connection differently with `server` on, so the test above must not run with
+/// it.
 #[test]
 fn tests_are_built_with_the_releases_tonic_features() {
     let features = |selection: &[&str]| {

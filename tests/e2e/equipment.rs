@@ -18,7 +18,8 @@ use testbed::{
     wait,
 };
 
-/// Serves an archive laid out as envtest's are, whose programs only print a version. Counts the downloads.
+/// Serves an archive laid out as envtest's are, whose programs only print a version. Counts the
+/// downloads.
 fn serve_archive() -> (Archive, Arc<AtomicUsize>) {
     let folder = process::scratch("archive");
     let programs = folder.join("controller-tools/envtest");

@@ -9,7 +9,8 @@ use testbed::{
     scene::Scene,
 };
 
-/// Applies a kustomization. Then runs the resizer with its workload's arguments, and tries its probes.
+/// Applies a kustomization. Then runs the resizer with its workload's arguments, and tries its
+/// probes.
 async fn apply_and_run(scene: &Scene, folder: &str, workload: &str) {
     let mut apply = scene.plane.kubectl();
     apply

@@ -1,4 +1,5 @@
-//! A missing optional permission degrades with one warning. A missing required one fails `/readyz` by name.
+//! A missing optional permission degrades with one warning. A missing required one fails `/readyz`
+//! by name.
 
 use super::scene;
 use serde_json::json;

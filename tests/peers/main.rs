@@ -1,4 +1,5 @@
-//! Tests against programs that we did not write. Each fails, and does not skip, when its program is missing.
+//! Tests against programs that we did not write. Each fails, and does not skip, when its program is
+//! missing.
 
 mod chart;
 mod cloud;

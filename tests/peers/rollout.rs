@@ -23,7 +23,8 @@ async fn swap(scene: &Scene, old: Pod, new: Pod) {
     let _gates = [(); 2].map(|()| scene.driver.hold(&pvc.handle, Reply::Normal));
     pvc.edit(json!({"spec": {"volumeAttributesClassName": gold, "resources": {"requests": {"storage": "9Gi"}}}})).await;
     scene.driver.until_calls(&pvc.handle, 3).await;
-    // Lowered while the call is uncertain, so the successor must read the allocation that its predecessor wrote.
+    // Lowered while the call is uncertain, so the successor must read the allocation that its
+    // predecessor wrote.
     pvc.request("5Gi").await;
 
     // The newcomer respects the Lease for longer than it lasts.

@@ -1,4 +1,5 @@
-//! The same scenarios on both programs. Each names the parts of the outcome that differ, and no other may.
+//! The same scenarios on both programs. Each names the parts of the outcome that differ, and no
+//! other may.
 //! docs/switching.md has a row for each difference.
 
 use super::{scene, upstream_program};
@@ -15,7 +16,8 @@ use testbed::{
     scene::Scene,
 };
 
-/// What a driver, kubelet or an operator can see of a claim in the end, less timestamps and the scene's name.
+/// What a driver, kubelet or an operator can see of a claim in the end, less timestamps and the
+/// scene's name.
 async fn outcome(scene: &Scene, pvc: &Pvc) -> Map<String, Value> {
     let barrier = scene.barrier().await;
     let (mut claim, volume) = (pvc.get().await, pvc.get_volume().await);
@@ -27,7 +29,8 @@ async fn outcome(scene: &Scene, pvc: &Pvc) -> Map<String, Value> {
     let mut calls: Vec<_> = calls
         .map(|call| format!("{} {:?} {:?}", call.handle, call.request, call.secrets))
         .collect();
-    // Upstream repeats a call, and warns, whenever it loses a race with its own cache. That varies from run to run.
+    // Upstream repeats a call, and warns, whenever it loses a race with its own cache. That varies
+    // from run to run.
     calls.dedup();
     let events = pvc
         .events()

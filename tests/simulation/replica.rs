@@ -1,4 +1,5 @@
-//! One process. It has a runtime of its own, so its clock can drift, and it can be frozen or killed.
+//! One process. It has a runtime of its own, so its clock can drift, and it can be frozen or
+//! killed.
 
 use super::{
     api_server::Request,

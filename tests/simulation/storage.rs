@@ -1,5 +1,5 @@
-//! The disks as they really are, the driver, kubelet and users who change them, and the invariants that tie them
-//! to what is recorded.
+//! The disks as they really are, the driver, kubelet and users who change them, and the invariants
+//! that tie them to what is recorded.
 
 use super::{
     api_server::{ApiServer, Objects},
@@ -130,7 +130,8 @@ impl Storage {
         }
     }
 
-    /// With `mood`, the driver may fail, and may do the work though it reports an uncertain failure.
+    /// With `mood`, the driver may fail, and may do the work though it reports an uncertain
+    /// failure.
     pub fn drive(&mut self, index: usize, call: &Call, mood: Option<&mut Rng>) -> Answer {
         let mood = mood.map(|random| random.u8(..5));
         match (call, mood) {

@@ -178,7 +178,8 @@ impl World {
         Duration::from_millis(self.random.u64(1..=millis))
     }
 
-    /// Nothing outside them changes while they run, so what they sent is judged by how things stand.
+    /// Nothing outside them changes while they run, so what they sent is judged by how things
+    /// stand.
     fn run_replicas(&mut self, replicas: &mut Vec<Replica>) -> Verdict {
         // Upstream's replicas do no work here, so the rollout must end.
         replicas.retain(|replica| self.is_stormy() || !replica.machine.runs_client_go);

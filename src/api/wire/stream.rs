@@ -1,4 +1,5 @@
-//! Takes lists and watches apart as their bytes arrive, so that no more than one object is held at a time.
+//! Takes lists and watches apart as their bytes arrive, so that no more than one object is held at
+//! a time.
 
 use super::{MAGIC, check_size, not_protobuf, proto};
 use crate::{
@@ -151,7 +152,8 @@ impl Reader {
     /// Whether any byte is left.
     async fn fill(&mut self) -> Result<bool, ApiError> {
         while self.chunk.is_empty() {
-            // An empty slice still pins the connection's buffer, which would then be replaced and not reused.
+            // An empty slice still pins the connection's buffer, which would then be replaced and
+            // not reused.
             self.chunk = Bytes::new();
             match self.chunks.try_next().await? {
                 Some(chunk) => self.chunk = chunk,
@@ -194,7 +196,8 @@ mod tests {
             .map_err(|error: ApiError| error.to_string())
     }
 
-    /// An envelope with type information, a list at version 7 with two items, and an empty trailing field.
+    /// An envelope with type information, a list at version 7 with two items, and an empty trailing
+    /// field.
     const LIST: &[u8] = b"k8s\0\x0a\x01?\x12\x0c\x0a\x03\x12\x017\x12\x01a\x12\x02bc\x1a\x00";
 
     #[test]

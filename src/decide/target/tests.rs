@@ -11,7 +11,8 @@ use crate::{
     },
 };
 
-/// Beside the sizes and the state: `final` answer, `pending` condition, `node-only` driver. An A of 0 is absent.
+/// Beside the sizes and the state: `final` answer, `pending` condition, `node-only` driver. An A of
+/// 0 is absent.
 fn target(state: &str, [r, c, a, v]: [i64; 4], given: &str) -> String {
     let (mut claim, mut volume) = pair("data", c);
     (claim.request, volume.capacity) = (gib(r), gib(v));

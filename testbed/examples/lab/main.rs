@@ -1,6 +1,7 @@
 //! `cargo demo`, `cargo suite`, `cargo soak` and `cargo benchmark`.
 //!
-//! It is an example and not a binary, so that `cargo install --git` finds only one program in the repository.
+//! It is an example and not a binary, so that `cargo install --git` finds only one program in the
+//! repository.
 
 mod benchmark;
 mod demo;

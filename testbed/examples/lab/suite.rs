@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use testbed::binaries::{VERSION_VARIABLE, parse_minor};
 
-/// Tests of what an API server before 1.32 does not have by default: the resize state, lowering a request, and classes.
+/// Tests of what an API server before 1.32 does not have by default: the resize state, lowering a
+/// request, and classes.
 const NEED_1_32: [&str; 14] = [
     "e2e::causes::a_size_limit",
     "e2e::causes::a_timeout_wrapped",

@@ -140,7 +140,8 @@ pub async fn handovers(bench: &mut Bench, population: &mut Population, runs: usi
     for (measure, signal, flags) in ways {
         for (run, program) in bench.turns(runs) {
             let [mut leader, standby] = pair(bench, population, program, flags).await;
-            // The signal comes at evenly spread points between two renewals, the same for both programs.
+            // The signal comes at evenly spread points between two renewals, the same for both
+            // programs.
             let renewals = || {
                 leader
                     .requests()

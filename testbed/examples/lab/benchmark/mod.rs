@@ -200,7 +200,8 @@ impl Bench {
                 self.scene.name
             ))
             .await;
-        // The watch has taken our connection, and the first request on a new one can wait 40 ms for Nagle's algorithm.
+        // The watch has taken our connection, and the first request on a new one can wait 40 ms for
+        // Nagle's algorithm.
         self.scene.api.get("/version").await;
         let mut waiting: HashSet<_> = claims.iter().map(|pvc| pvc.name.as_str()).collect();
         let started = Instant::now();

@@ -1,7 +1,7 @@
 //! Many realistic claims, volumes and pods.
 //!
-//! One of each is made through the API server, by the managers that would make it. Its stored bytes are then copied
-//! straight into etcd under other names, which is far faster than creating each.
+//! One of each is made through the API server, by the managers that would make it. Its stored bytes
+//! are then copied straight into etcd under other names, which is far faster than creating each.
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 use testbed::{api::Api, control_plane::ControlPlane, objects::text, pvc::Pvc, scene::Scene, wait};
 
-/// Stands for the number in every name. Copies replace text by text of the same length, so the protobuf stays valid.
+/// Stands for the number in every name. Copies replace text by text of the same length, so the
+/// protobuf stays valid.
 const MARK: &str = "zzzzzzz";
 const BATCH: usize = 100;
 
@@ -147,7 +148,8 @@ impl Population {
     }
 }
 
-/// A StatefulSet's claim, its dynamically provisioned volume, and its running pod of two containers.
+/// A StatefulSet's claim, its dynamically provisioned volume, and its running pod of two
+/// containers.
 async fn originals(scene: &Scene) -> (Pvc, String) {
     let (driver, api) = (scene.driver.name(), &scene.api);
     let labels = json!({"app.kubernetes.io/name": "postgres", "app.kubernetes.io/instance": format!("db-{MARK}")});

@@ -200,7 +200,8 @@ impl<'a> Storm<'a> {
     }
 }
 
-/// Stops it while it waits for input. Between the check of a Term and the send that follows, no fence can help.
+/// Stops it while it waits for input. Between the check of a Term and the send that follows, no
+/// fence can help.
 fn pause(replica: &Replica) {
     let running = || {
         std::fs::read_to_string(format!("/proc/{}/stat", replica.process.pid()))

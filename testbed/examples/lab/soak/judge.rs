@@ -87,7 +87,8 @@ pub async fn record(scene: &Scene, api_restarts: &[Timestamp]) -> Result<()> {
     Ok(())
 }
 
-/// Compares the last third of the run with the middle one, after the first has warmed the allocator up.
+/// Compares the last third of the run with the middle one, after the first has warmed the allocator
+/// up.
 pub fn memory(samples: &[f64]) -> Result<()> {
     let peak = |from: usize| {
         samples[samples.len() * from / 3..(samples.len() * (from + 1)).div_ceil(3)]
@@ -202,7 +203,8 @@ fn calls_are_allocated(
             .iter()
             .rposition(|write| write.received <= call.at)
             .unwrap_or(0);
-        // A killed API server may have stored a write and not logged it. The next version then shows it.
+        // A killed API server may have stored a write and not logged it. The next version then
+        // shows it.
         let killed = api_restarts
             .iter()
             .any(|time| claim[position].received < *time && *time < call.at);

@@ -1,4 +1,5 @@
-//! Three replicas resize on two real API servers behind a balancer, while random faults strike. Then the record is judged.
+//! Three replicas resize on two real API servers behind a balancer, while random faults strike.
+//! Then the record is judged.
 
 mod faults;
 mod judge;
