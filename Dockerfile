@@ -6,12 +6,10 @@ COPY proto proto
 COPY src src
 COPY testbed testbed
 COPY tests tests
-# Naming the target keeps the static flag away from build scripts and macros, which cannot take it.
-# Packing the relocations saves a megabyte.
-RUN target="$(rustc --print host-tuple)" \
- && RUSTFLAGS="-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs" \
-    cargo build --release --locked --package csi-resizer --target "$target" \
- && cp "target/$target/release/csi-resizer" /csi-resizer \
+# Static, with its relocations packed, which saves a megabyte of memory. `cargo benchmark` builds it the same way.
+RUN cargo rustc --release --locked --bin csi-resizer -- \
+      -C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs \
+ && cp target/release/csi-resizer /csi-resizer \
  && rm -r target
 
 FROM scratch

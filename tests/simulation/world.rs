@@ -54,7 +54,7 @@ enum Event {
     },
     /// With the process that it tells of the Lease, if it does.
     Reply(Option<Process>, oneshot::Sender<Reply>, Reply),
-    WatchEvent(Stream, Bytes),
+    WatchData(Stream, Bytes),
     WatchEnd(Stream),
     /// The driver carries a call out.
     Drive {
@@ -154,7 +154,7 @@ impl World {
                 let event = due.remove();
                 if matches!(
                     event,
-                    Event::Reply(..) | Event::WatchEvent(..) | Event::Answer { .. }
+                    Event::Reply(..) | Event::WatchData(..) | Event::Answer { .. }
                 ) {
                     step = SHORT_STEP;
                 }
@@ -282,13 +282,13 @@ impl World {
                     self.know_the_lease[process.0] = true;
                 }
             }
-            Event::WatchEvent(stream, _) if self.unlucky() && self.random.u8(..8) == 0 => {
+            Event::WatchData(stream, _) if self.unlucky() && self.random.u8(..8) == 0 => {
                 stream
                     .unbounded_send(Err(io::ErrorKind::ConnectionReset.into()))
                     .ok();
                 stream.close_channel();
             }
-            Event::WatchEvent(stream, bytes) => drop(stream.unbounded_send(Ok(bytes))),
+            Event::WatchData(stream, bytes) => drop(stream.unbounded_send(Ok(bytes))),
             Event::WatchEnd(stream) => stream.close_channel(),
             Event::Drive {
                 ticket,
@@ -384,7 +384,7 @@ impl World {
                 watch.busy_until = watch.busy_until.max(self.now + self.latency());
                 self.schedule(
                     watch.busy_until - self.now,
-                    Event::WatchEvent(watch.stream.clone(), event.clone()),
+                    Event::WatchData(watch.stream.clone(), event.clone()),
                 );
             }
         }

@@ -38,14 +38,21 @@ enum Lab {
 #[tokio::main]
 async fn main() -> Result<()> {
     match Lab::parse() {
-        Lab::Demo { keep } => demo::run(&build(AS_RUNNING)?, keep).await,
+        Lab::Demo { keep } => demo::run(&build("build", AS_RUNNING)?, keep).await,
         Lab::Suite(args) => suite::run(&args),
-        Lab::Soak(args) => soak::run(&build(AS_RUNNING)?, &args).await,
-        Lab::Benchmark(args) => {
-            benchmark::run(build(&["--release", "--package=csi-resizer"])?, &args).await
-        }
+        Lab::Soak(args) => soak::run(&build("build", AS_RUNNING)?, &args).await,
+        Lab::Benchmark(args) => benchmark::run(build("rustc", AS_IN_THE_IMAGE)?, &args).await,
     }
 }
+
+/// As the Dockerfile builds it.
+const AS_IN_THE_IMAGE: &[&str] = &[
+    "--release",
+    "--package=csi-resizer",
+    "--",
+    "-Ctarget-feature=+crt-static",
+    "-Clink-arg=-Wl,-z,pack-relative-relocs",
+];
 
 fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
@@ -64,11 +71,11 @@ fn cargo() -> Command {
 }
 
 /// Builds the product, and returns a copy of it that a later build cannot change.
-fn build(flags: &[&str]) -> Result<PathBuf> {
+fn build(verb: &str, flags: &[&str]) -> Result<PathBuf> {
     let mut build = cargo();
     build
         .args([
-            "build",
+            verb,
             "--bin=csi-resizer",
             "--message-format=json-render-diagnostics",
         ])
