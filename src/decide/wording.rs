@@ -125,6 +125,7 @@ const TABLE: &[(Cause, &[&str])] = &[
         NotFound,
         &[
             "invalidvolume.notfound",
+            ", notfound",
             "resourcenotfound",
             "resource_not_found",
             "resource was not found",
