@@ -9,6 +9,7 @@ mod drivers;
 mod election;
 mod equipment;
 mod expansion;
+mod explanations;
 mod fairness;
 mod manifests;
 mod modify;

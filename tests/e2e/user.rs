@@ -89,3 +89,10 @@ pub async fn follow_advice(scene: &Scene, report: &Value) {
     let seen = run(shell).await;
     assert_eq!(seen.status, Some(0), "{line}: {}", seen.err);
 }
+
+/// All that a report advises, as one text.
+pub fn advice(report: &Value) -> String {
+    ["explanation", "nextStep", "command"]
+        .map(|field| text(&report[field]))
+        .join(" ")
+}

@@ -5,11 +5,14 @@ use testbed::binaries::{VERSION_VARIABLE, parse_minor};
 
 /// Tests of what an API server before 1.32 does not have by default: the resize state, lowering a
 /// request, and classes.
-const NEED_1_32: [&str; 14] = [
+const NEED_1_32: [&str; 17] = [
+    "e2e::causes::a_rate_limit",
+    "e2e::explanations::a_larger_template",
+    "e2e::stalls::a_class_api",
     "e2e::causes::a_size_limit",
     "e2e::causes::a_timeout_wrapped",
     "e2e::causes::only_a_size_limit",
-    "e2e::causes::a_class_",
+    "e2e::explanations::a_class_",
     "e2e::fairness::waiting_pairs",
     "e2e::answers::",
     "e2e::modify::",
