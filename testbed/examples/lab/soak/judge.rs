@@ -3,6 +3,7 @@
 use super::LEASE;
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
 use std::collections::BTreeMap;
 use testbed::{
     GIB,
@@ -50,6 +51,7 @@ pub async fn record(scene: &Scene, api_restarts: &[Timestamp]) -> Result<()> {
             "{account} acted at {time}, while {holder:?} held the Lease"
         );
     }
+    let mut unjudged = 0;
     for (name, claim) in history
         .iter()
         .filter(|(_, writes)| writes[0].resource == "persistentvolumeclaims")
@@ -60,6 +62,7 @@ pub async fn record(scene: &Scene, api_restarts: &[Timestamp]) -> Result<()> {
             scene.driver.calls(&pvc.handle),
         );
         sizes_are_true(claim, volume, &calls, scene.driver.profile().max_bytes)?;
+        unjudged += node_steps_are_kept(claim, volume, &pvc.get_volume().await)?;
         calls_are_allocated(claim, &calls, api_restarts)?;
     }
     let events = scene
@@ -84,6 +87,7 @@ pub async fn record(scene: &Scene, api_restarts: &[Timestamp]) -> Result<()> {
         calls.len(),
         work.len() - calls.len()
     );
+    println!("{unjudged} finishes followed a write that the audit log lacks, and were not judged.");
     Ok(())
 }
 
@@ -109,7 +113,11 @@ pub fn memory(samples: &[f64]) -> Result<()> {
 }
 
 fn version(write: &Request) -> u64 {
-    text(&write.reply["metadata"]["resourceVersion"])
+    version_of(&write.reply)
+}
+
+fn version_of(object: &Value) -> u64 {
+    text(&object["metadata"]["resourceVersion"])
         .parse()
         .unwrap_or(0)
 }
@@ -171,22 +179,38 @@ fn sizes_are_true(
             new.received
         );
     }
+    Ok(())
+}
+
+/// No resizer may finish a claim while its volume's annotation says that the node must act.
+/// Returns how many finishes could not be judged.
+///
+/// An API server that is killed, or that loses its client, may store a write and not log it. The
+/// volume's next write shows that: its precondition is a version that the log lacks.
+fn node_steps_are_kept(claim: &[&Request], volume: &[&Request], last: &Value) -> Result<usize> {
+    let mut unjudged = 0;
     for finish in claim
         .iter()
         .filter(|write| write.account != "admin" && !capacity(&write.sent).is_empty())
     {
-        let then = volume
+        let Some(at) = volume
             .iter()
-            .rfind(|write| version(write) < version(finish));
-        let owed = then.is_some_and(|write| annotation(&write.reply, PRE_RESIZE).is_some());
+            .rposition(|write| version(write) < version(finish))
+        else {
+            continue;
+        };
+        let basis_of_next = version_of(volume.get(at + 1).map_or(last, |next| &next.sent));
+        let is_overtaken = (version(volume[at]) + 1..version(finish)).contains(&basis_of_next);
+        let is_owed = annotation(&volume[at].reply, PRE_RESIZE).is_some();
+        unjudged += usize::from(is_owed && is_overtaken);
         ensure!(
-            !owed,
-            "{} lost its node step at {}",
+            !is_owed || is_overtaken,
+            "{} lost its node step: {finish:#?} came after {:#?}",
             finish.name,
-            finish.received
+            volume[at]
         );
     }
-    Ok(())
+    Ok(unjudged)
 }
 
 fn calls_are_allocated(
