@@ -10,7 +10,10 @@ use crate::{
     model::Scope,
     permissions::{Need, Permission},
     settings::Settings,
-    telemetry::{Check, Metrics, Sampler, Telemetry, http},
+    telemetry::{
+        Check, Health, Metrics, Sampler, Telemetry, build,
+        http::{self, Endpoint},
+    },
 };
 use futures::FutureExt;
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -25,6 +28,8 @@ use tracing::{info, warn};
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// For answers that came just before the driver went. A standby with a healthy driver is waiting.
 const DRIVER_LOSS_GRACE: Duration = Duration::from_secs(1);
+/// How long a dry run leaves its port to the real resizer, after the driver has answered.
+const PORT_HEAD_START: Duration = Duration::from_secs(5);
 const RECONNECT: Backoff = Backoff {
     start: Duration::from_millis(20),
     max: Duration::from_millis(500),
@@ -35,7 +40,11 @@ type Fatal = Box<dyn std::error::Error>;
 /// Fails only for what no wait can mend: bad configuration, or a driver with no use for a resizer.
 pub async fn run(settings: Settings) -> Result<(), Fatal> {
     let shutdown = on_signal()?;
-    info!(version = env!("CARGO_PKG_VERSION"), "Starting csi-resizer");
+    info!(
+        version = build::VERSION,
+        commit = build::COMMIT,
+        "Starting csi-resizer"
+    );
     settings
         .warnings
         .iter()
@@ -56,20 +65,17 @@ pub async fn run(settings: Settings) -> Result<(), Fatal> {
             .set(health.readiness().is_ok().into());
     });
     telemetry.metrics.add_sampler(&ready);
-    if let Some(endpoint) = &settings.endpoint {
-        let cannot = |error| {
-            format!(
-                "cannot listen on {}:{}: {error}",
-                endpoint.host, endpoint.port
-            )
-        };
-        let listener = endpoint.bind().await.map_err(cannot)?;
-        info!(address = %listener.local_addr()?, "Serving metrics and health");
-        tokio::spawn(http::serve(
-            listener,
+    if let Some(endpoint) = settings.endpoint.clone() {
+        let serving = serve_http(
+            endpoint,
             settings.metrics_path.as_str().into(),
             telemetry.clone(),
-        ));
+        );
+        if settings.dry_run {
+            tokio::spawn(after_the_real_resizer(serving, telemetry.health.clone()));
+        } else {
+            serving.await?;
+        }
     }
     let (client, _) = settings
         .api_source()
@@ -89,6 +95,39 @@ pub async fn run(settings: Settings) -> Result<(), Fatal> {
         .await?;
     info!("Exiting");
     Ok(())
+}
+
+async fn serve_http(
+    endpoint: Endpoint,
+    metrics_path: Arc<str>,
+    telemetry: Telemetry,
+) -> Result<(), String> {
+    let cannot = |error| {
+        format!(
+            "cannot listen on {}:{}: {error}",
+            endpoint.host, endpoint.port
+        )
+    };
+    let listener = endpoint.bind().await.map_err(cannot)?;
+    let address = listener.local_addr().map_err(cannot)?;
+    info!(%address, "Serving metrics and health");
+    tokio::spawn(http::serve(listener, metrics_path, telemetry));
+    Ok(())
+}
+
+/// A dry run may have been given the flags of the real resizer in its pod, port and all. Upstream
+/// listens once it has met the driver, and exits if the port is taken. So it gets to go first.
+async fn after_the_real_resizer(
+    serving: impl Future<Output = Result<(), String>>,
+    health: Arc<Health>,
+) {
+    while !health.is_clear(Check::Driver) {
+        tokio::time::sleep(RECONNECT.max).await;
+    }
+    tokio::time::sleep(PORT_HEAD_START).await;
+    if let Err(error) = serving.await {
+        warn!("Serving no metrics: {error}. Give the dry run an --http-endpoint of its own");
+    }
 }
 
 fn on_signal() -> std::io::Result<CancellationToken> {
@@ -118,7 +157,8 @@ pub struct Sidecar {
 struct ClusterState {
     scope: Scope,
     watches: Watches,
-    election: Election,
+    /// A dry run has none, so it never gets a Term.
+    election: Option<Election>,
     _permissions: AbortOnDropHandle<Infallible>,
     _samplers: [Arc<dyn Sampler>; 2],
 }
@@ -192,7 +232,10 @@ impl Sidecar {
             telemetry,
             ..
         } = self;
-        let (scope, lease) = (settings.scope(driver), settings.lease(&driver.name));
+        let (scope, lease) = (
+            settings.scope(driver),
+            settings.lease(&driver.name).filter(|_| !settings.dry_run),
+        );
 
         let (lease_name, elected) = (
             lease.as_ref().map(|lease| lease.name.name.clone()),
@@ -226,7 +269,7 @@ impl Sidecar {
         ClusterState {
             scope,
             watches,
-            election: Election::new(lease, host, client, telemetry),
+            election: (!settings.dry_run).then(|| Election::new(lease, host, client, telemetry)),
             _permissions: AbortOnDropHandle::new(tokio::spawn(audit)),
             _samplers: [
                 leader,
@@ -251,6 +294,9 @@ impl Sidecar {
             metrics: self.telemetry.metrics.clone(),
             identity: self.host.identity.clone(),
         };
+        let Some(election) = &mut cluster.election else {
+            return resizer.dry_run(interrupted).await;
+        };
         let mut terms = self.elected.subscribe();
         let lead_each_term = async {
             loop {
@@ -267,11 +313,11 @@ impl Sidecar {
         };
         tokio::select! {
             biased;
-            never = cluster.election.run(&self.elected) => match never {},
+            never = election.run(&self.elected) => match never {},
             () = lead_each_term => {}
         }
         if !self.shutdown.is_cancelled() || self.settings.gates.release_on_exit {
-            cluster.election.resign().await;
+            election.resign().await;
         }
     }
 

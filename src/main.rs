@@ -4,7 +4,7 @@ use csi_resizer::{
     commands,
     telemetry::{logs, stderr},
 };
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 fn main() -> std::io::Result<ExitCode> {
     logs::exit_on_panic();
@@ -30,14 +30,9 @@ async fn run(invocation: Invocation) -> ExitCode {
             result.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }
         Invocation::Doctor(settings) => commands::doctor(&settings).await,
-        Invocation::Query(query) => commands::answer(*query).await,
-        Invocation::Version => {
-            let printed = writeln!(
-                std::io::stdout(),
-                "csi-resizer v{}",
-                env!("CARGO_PKG_VERSION")
-            );
-            printed.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+        Invocation::Command(command) => commands::run(*command).await,
+        Invocation::Print(text) => {
+            commands::print(&text).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }
     }
 }

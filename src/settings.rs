@@ -21,6 +21,7 @@ pub struct Settings {
     pub extra_modify_metadata: bool,
     /// `NODE_NAME`, with `--node-deployment`.
     pub node: Option<String>,
+    pub dry_run: bool,
     pub workers: u32,
     pub retry: Backoff,
     pub resync: Option<Duration>,

@@ -23,10 +23,18 @@ pub struct Source {
     /// Merged in this order. With none, the pod's service account is used.
     kubeconfigs: Vec<PathBuf>,
     context: Option<String>,
+    impersonation: Impersonation,
     /// In place of the configured server.
     server: Option<http::Uri>,
     /// What to suggest if there is no kubeconfig, and no service account either.
     advice: &'static str,
+}
+
+/// kubectl's `--as` and `--as-group`.
+#[derive(Clone, Debug, Default)]
+pub struct Impersonation {
+    pub user: Option<String>,
+    pub groups: Vec<String>,
 }
 
 impl Source {
@@ -36,6 +44,7 @@ impl Source {
         Self {
             kubeconfigs: kubeconfig.into_iter().collect(),
             context: None,
+            impersonation: Impersonation::default(),
             server: master,
             advice,
         }
@@ -43,7 +52,11 @@ impl Source {
 
     /// As kubectl does: the flag, else `KUBECONFIG`, else `~/.kube/config`, else the pod's service
     /// account.
-    pub fn like_kubectl(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
+    pub fn like_kubectl(
+        kubeconfig: Option<PathBuf>,
+        context: Option<String>,
+        impersonation: Impersonation,
+    ) -> Self {
         let mut usual: Vec<_> = match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())
         {
             Some(list) => std::env::split_paths(&list).collect(),
@@ -57,6 +70,7 @@ impl Source {
         Self {
             kubeconfigs: kubeconfig.map_or(usual, |path| vec![path]),
             context,
+            impersonation,
             server: None,
             advice,
         }
@@ -93,6 +107,10 @@ impl Source {
             })?,
         };
         config.cluster_url = self.server.clone().unwrap_or(config.cluster_url);
+        if let Some(user) = &self.impersonation.user {
+            config.auth_info.impersonate = Some(user.clone());
+            config.auth_info.impersonate_groups = Some(self.impersonation.groups.clone());
+        }
         if config
             .tls_server_name
             .as_ref()

@@ -25,6 +25,8 @@ pub struct Collection {
     pub path: String,
     /// A field selector, or nothing.
     pub fields: String,
+    /// A label selector, or nothing.
+    pub labels: String,
 }
 
 /// An object, with its content if that could be decoded. One bad object must not stop the others.
@@ -51,16 +53,17 @@ impl Collection {
         Self {
             path,
             fields: String::new(),
+            labels: String::new(),
         }
     }
 
     fn request(&self, query: &str) -> Request {
-        let selector = if self.fields.is_empty() {
-            String::new()
-        } else {
-            format!("&fieldSelector={}", escape(&self.fields))
-        };
-        Request::get(format!("{}?{query}{selector}", self.path))
+        let selectors: String = [("field", &self.fields), ("label", &self.labels)]
+            .into_iter()
+            .filter(|(_, selector)| !selector.is_empty())
+            .map(|(kind, selector)| format!("&{kind}Selector={}", escape(selector)))
+            .collect();
+        Request::get(format!("{}?{query}{selectors}", self.path))
     }
 }
 

@@ -66,6 +66,7 @@ pub(super) async fn follow(client: Client, cache: SharedCache, namespace: Option
 
 fn collection(namespace: Option<&str>) -> Collection {
     Collection {
+        labels: String::new(),
         path: path::core(namespace, "pods"),
         fields: HOLDING_VOLUMES.into(),
     }

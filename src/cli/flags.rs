@@ -1,4 +1,4 @@
-//! The sidecar's flags: upstream's, and `--node-deployment`.
+//! The sidecar's flags: upstream's, `--node-deployment` and `--dry-run`.
 
 use super::{
     go_values::{boolean, count, duration},
@@ -45,10 +45,13 @@ Flags follow Go's syntax: one dash or two, and a value after = or as the next wo
 --log-json-*, --log-text-* and the older klog flags are accepted and have no effect.";
 
 const USAGE: &str = "\
-csi-resizer [FLAGS]           Run the sidecar
-       csi-resizer doctor [FLAGS]    Check everything that the sidecar needs, with the same flags
-       csi-resizer status [CLAIM]    List the claims being resized or modified, or explain one
-       csi-resizer wait CLAIM        Wait until a claim has its size and class";
+csi-resizer [FLAGS]               Run the sidecar
+       csi-resizer doctor [FLAGS]        Check everything that the sidecar needs, with the same flags
+       csi-resizer status [TARGET]...    List the claims being resized or modified, or explain one
+       csi-resizer wait TARGET...        Wait until claims have their size and class
+       csi-resizer resize TARGET...      Grow claims, or all those of a StatefulSet
+       csi-resizer version               Print the version
+       csi-resizer completion SHELL      Print a script for a shell's completion";
 
 /// Grows and modifies a CSI driver's volumes as their PersistentVolumeClaims ask.
 #[derive(Clone, Debug, Parser)]
@@ -74,6 +77,10 @@ pub struct Flags {
     #[arg(long, help_heading = DRIVER, action = ArgAction::Set, default_value = "false")]
     pub node_deployment: bool,
 
+    /// Only log what would be done, and export metrics: take no Lease, write nothing, change no
+    /// volume
+    #[arg(long, help_heading = WORK, action = ArgAction::Set, default_value = "false")]
+    pub dry_run: bool,
     /// Claims that may be expanding at once; as many again may be modifying
     #[arg(long, help_heading = WORK, value_name = "COUNT", default_value = "10", value_parser = positive_count)]
     pub workers: u32,

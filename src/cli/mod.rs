@@ -3,13 +3,15 @@
 mod flags;
 mod go_syntax;
 mod go_values;
-mod query;
 mod resolve;
+mod sizes;
+mod stray;
+mod subcommands;
 #[cfg(test)]
 mod tests;
 mod values;
 
-use crate::{commands::Query, settings::Settings};
+use crate::{commands::Command, settings::Settings, telemetry::build};
 use clap::{FromArgMatches, error::ErrorKind};
 use flags::Flags;
 use std::{ffi::OsString, path::Path};
@@ -20,8 +22,9 @@ const PLUGIN_NAME: &str = "kubectl-csi_resizer";
 pub enum Invocation {
     Sidecar(Box<Settings>),
     Doctor(Box<Settings>),
-    Query(Box<Query>),
-    Version,
+    Command(Box<Command>),
+    /// Prints this, and does no more.
+    Print(String),
 }
 
 /// The whole command line, from the program's name on.
@@ -30,47 +33,48 @@ pub fn from_env() -> Result<Invocation, clap::Error> {
     let is_plugin = words
         .next()
         .is_some_and(|program| Path::new(&program).ends_with(PLUGIN_NAME));
-    let words: Vec<_> = words.collect();
+    let mut words: Vec<_> = words.collect();
     match words.first().and_then(|word| word.to_str()) {
         Some("doctor" | "--doctor") if words.len() == 1 => {
             parse(words.into_iter().chain(flags_of_pid_1()).collect())
         }
         Some("doctor" | "--doctor" | "--version") => parse(words),
         // Nobody who types `kubectl csi-resizer` means to start a sidecar.
-        _ if is_plugin => query::parse("kubectl csi-resizer", words).map(Invocation::Query),
+        _ if is_plugin => {
+            stray::lift_subcommand(&mut words);
+            subcommands::parse("kubectl csi-resizer", words)
+        }
         _ => parse(words),
     }
 }
 
 /// `words` start after the program's name.
 pub fn parse(mut words: Vec<OsString>) -> Result<Invocation, clap::Error> {
-    match words.first().map(|word| word.to_string_lossy()).as_deref() {
-        // Upstream refuses the second form, where the first would start it with no Lease.
-        Some("doctor" | "--doctor") => return doctor(words.split_off(1)),
-        Some(word) if !word.is_empty() && !word.starts_with('-') => {
-            return query::parse("csi-resizer", words).map(Invocation::Query);
-        }
-        _ => {}
+    // Upstream refuses the second form, where the first would start it with no Lease.
+    if words
+        .first()
+        .is_some_and(|word| word == "doctor" || word == "--doctor")
+    {
+        return doctor(words.split_off(1));
+    }
+    if stray::lift_subcommand(&mut words) {
+        return subcommands::parse("csi-resizer", words);
     }
     let (flags, ignored) = sidecar_flags(words)?;
-    // Someone who typed a subcommand after the flags must not get a second resizer, with no Lease.
-    if let Some(word) = ignored
-        .first()
-        .filter(|word| ["doctor", "status", "wait"].contains(&word.as_str()))
-    {
-        return Err(clap::Error::raw(
-            ErrorKind::InvalidSubcommand,
-            format!("{word} must come before the flags\n"),
-        ));
-    }
+    stray::refuse_subcommands(&ignored)
+        .map_err(|why| clap::Error::raw(ErrorKind::InvalidSubcommand, why + "\n"))?;
     if flags.version {
-        return Ok(Invocation::Version);
+        return Ok(Invocation::Print(version()));
     }
     let settings = resolve::settings(flags, &ignored);
     settings
         .check()
         .map_err(|why| clap::Error::raw(ErrorKind::ValueValidation, why + "\n"))?;
     Ok(Invocation::Sidecar(settings.into()))
+}
+
+fn version() -> String {
+    format!("csi-resizer v{} (commit {})", build::VERSION, build::COMMIT)
 }
 
 fn doctor(words: Vec<OsString>) -> Result<Invocation, clap::Error> {

@@ -44,6 +44,7 @@ pub fn settings(flags: Flags, ignored: &[String]) -> Settings {
         modify_timeout: flags.timeout.unwrap_or(flags.modify_timeout),
         extra_modify_metadata: flags.extra_modify_metadata,
         node,
+        dry_run: flags.dry_run,
         workers: flags.workers,
         retry: Backoff {
             start: flags.retry_interval_start.max(SHORTEST_WAIT),

@@ -47,6 +47,57 @@ fn flags_end_at_the_first_other_word_as_in_go() {
 }
 
 #[test]
+fn other_stray_words_and_values_that_name_a_subcommand_keep_gos_meaning() {
+    for line in [
+        "--kubeconfig=K true",
+        "--kubeconfig status",
+        "-leader-election-namespace wait",
+        "--dry-run csi-resizer",
+        "--leader-election true --leader-election-namespace resizer",
+    ] {
+        let words: Vec<_> = line.split(' ').collect();
+        let is_stray = words
+            .iter()
+            .any(|word| ["true", "csi-resizer"].contains(word));
+        assert_eq!(
+            settings(&words).warnings.len(),
+            usize::from(is_stray),
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn a_subcommands_flags_may_come_before_it() {
+    let parsed = |line: &str| {
+        format!(
+            "{:?}",
+            cli::parse(line.split(' ').map(Into::into).collect()).unwrap()
+        )
+    };
+    for (before, after) in [
+        ("-n demo status", "status -n demo"),
+        ("-n status wait data", "wait data -n status"),
+        ("-ndemo -o json -w status", "status -n demo -o json -w"),
+        (
+            "--kubeconfig K --as=me -A status",
+            "status -A --as me --kubeconfig=K",
+        ),
+        (
+            "--dry-run -l a=b resize --by 5%",
+            "resize --by 5% -l a=b --dry-run=server",
+        ),
+        (
+            "--context c wait sts a b",
+            "wait statefulset/a sts/b --context c",
+        ),
+        ("--kubeconfig=K version", "--version"),
+    ] {
+        assert_eq!(parsed(before), parsed(after));
+    }
+}
+
+#[test]
 fn a_value_may_start_with_a_dash_or_be_empty() {
     assert_eq!(settings(&["-kube-api-qps", "-1"]).rate, None);
     let blank = settings(&[
@@ -182,12 +233,13 @@ fn the_flag_reference_is_what_help_prints() {
         .iter_mut()
         .filter(|part| part.starts_with("text\n"))
         .collect();
-    assert_eq!(blocks.len(), 3);
-    for (block, words) in
-        blocks
-            .into_iter()
-            .zip([&["-h"][..], &["status", "--help"], &["wait", "--help"]])
-    {
+    assert_eq!(blocks.len(), 4);
+    for (block, words) in blocks.into_iter().zip([
+        &["-h"][..],
+        &["status", "--help"],
+        &["wait", "--help"],
+        &["resize", "--help"],
+    ]) {
         *block = format!(
             "text\n{}",
             help(words)

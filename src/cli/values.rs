@@ -68,6 +68,14 @@ pub fn name(text: &str) -> Parsed<String> {
         .ok_or("expected a Kubernetes name, of lower-case letters, digits, - and .".into())
 }
 
+/// An empty value is usually a script's unset variable, and an empty selector matches everything.
+pub fn text(text: &str) -> Parsed<String> {
+    Some(text.trim())
+        .filter(|text| !text.is_empty())
+        .map(String::from)
+        .ok_or("must not be empty".into())
+}
+
 pub fn namespace(text: &str) -> Parsed<Blankable<String>> {
     Blankable::parse(text, || name(text))
 }

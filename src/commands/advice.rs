@@ -4,6 +4,7 @@ mod failure;
 mod node;
 
 use super::{
+    Cluster,
     leadership::Leadership,
     report::{Advice, Party},
 };
@@ -50,17 +51,15 @@ impl Advice {
         }
     }
 
-    /// Safe for a terminal, and with its command beginning with `kubectl`.
-    pub fn shown(self, kubectl: &str) -> Self {
+    /// Safe for a terminal, and with a command that acts on `cluster`.
+    pub fn shown(self, cluster: &Cluster) -> Self {
         let clean = |text: String| text::printable(&text);
         Self {
             waiting_for: self.waiting_for,
             subject: self.subject.map(clean),
             explanation: clean(self.explanation),
             next_step: self.next_step.map(clean),
-            command: self
-                .command
-                .map(|command| clean(command.replacen("kubectl", kubectl, 1))),
+            command: self.command.map(|command| clean(cluster.suggest(&command))),
         }
     }
 }
@@ -149,10 +148,11 @@ fn doctor(situation: &Situation) -> String {
     )
 }
 
-fn set_request(claim: &Claim, size: &str) -> String {
-    patch(
-        claim,
-        &format!(r#"{{"resources":{{"requests":{{"storage":"{size}"}}}}}}"#),
+fn resize(claim: &Claim, flags: &str) -> String {
+    format!(
+        "csi-resizer resize {} -n {} {flags}",
+        claim.key.name(),
+        claim.key.namespace()
     )
 }
 
@@ -177,7 +177,7 @@ fn smaller_request(claim: &Claim, refusal: &str) -> Advice {
         "Lower the request to a SIZE that is possible and above {}:",
         claim.resize.capacity
     );
-    Advice::new(Party::User, explanation, next_step).run(set_request(claim, "SIZE"))
+    Advice::new(Party::User, explanation, next_step).run(resize(claim, "--size SIZE"))
 }
 
 fn node_refused(claim: &Claim) -> Advice {
@@ -217,7 +217,7 @@ fn other_class(claim: &Claim) -> Advice {
     ))
 }
 
-pub fn template_is_larger(claim: &Claim, set: &str, size: Quantity) -> Advice {
+pub fn template_is_larger(claim: &Claim, set: &str, template: &str, size: Quantity) -> Advice {
     let explanation = format!(
         "The template of StatefulSet {set} says {size}, and the claim requests {}. \
          A template applies only to new claims; it resizes none.",
@@ -228,7 +228,20 @@ pub fn template_is_larger(claim: &Claim, set: &str, size: Quantity) -> Advice {
         explanation,
         "Raise the request of each claim of the set:",
     )
-    .run(set_request(claim, &size.to_string()))
+    .run(format!(
+        "csi-resizer resize sts/{set} -n {} --template {template} --size {size}",
+        claim.key.namespace()
+    ))
+}
+
+/// For `wait`, which was told of an edit that the claim does not show yet.
+pub fn not_requested(claim: &Claim, flag: &str, value: &str) -> Advice {
+    Advice::new(
+        Party::User,
+        format!("The claim does not request the {flag} {value}."),
+        "Check whatever was to edit the claim, or request it yourself:",
+    )
+    .run(resize(claim, &format!("--{flag} {value}")))
 }
 
 pub fn done() -> Advice {

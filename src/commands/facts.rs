@@ -3,14 +3,14 @@
 //! Only the claims must be readable. Whatever else this user may not read is `None`, and makes the
 //! answer less exact.
 
-use super::{leadership, warnings::Warnings};
+use super::{Cluster, cluster::untyped, leadership, stateful_set::StatefulSet, warnings::Warnings};
 use crate::{
     api::{
         ApiError, Client, path,
         watch::{self, Collection},
     },
     cache::{classes, pods},
-    model::{Claim, Classes, ConditionKind, PodIndex, Usage, Volume},
+    model::{Claim, Classes, PodIndex, Usage, Volume},
 };
 use k8s_openapi::{
     api::{coordination::v1::Lease, storage::v1::StorageClass},
@@ -18,7 +18,7 @@ use k8s_openapi::{
 };
 use kube::{
     ResourceExt,
-    api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams},
+    api::{Api, DynamicObject, ListParams},
 };
 use std::collections::{HashMap, HashSet};
 
@@ -38,29 +38,34 @@ pub struct Facts {
     /// The resources that were needed, and could not be read.
     pub unread: Vec<&'static str>,
 
-    // The rest is read only for a single claim.
-    /// The inner `None` is a class that does not exist.
-    pub storage_class: Option<Option<StorageClass>>,
-    pub stateful_sets: Vec<DynamicObject>,
-    /// A pod that uses the claim.
+    // The rest is read only for claims that were named.
+    /// By name. `None` is a class that does not exist.
+    pub storage_classes: HashMap<String, Option<StorageClass>>,
+    pub stateful_sets: Vec<StatefulSet>,
+    /// A pod that uses the claim, if only one claim was named.
     pub user: Option<DynamicObject>,
     /// The pods in the namespaces of the driver's Leases.
     pub controller_pods: Vec<DynamicObject>,
 }
 
 impl Facts {
-    pub async fn about_one(client: &Client, claim: &Claim) -> Result<Self, ApiError> {
-        let namespace = claim.key.namespace();
-        let mut facts = Self::gather(client, Some(namespace), std::slice::from_ref(claim)).await?;
-        if let Some(name) = &claim.storage_class {
-            facts.storage_class = Api::all(client.json()).get_opt(name).await.ok();
+    /// All that can be told about claims that the user named.
+    pub async fn in_depth(cluster: &Cluster, claims: &[Claim]) -> Result<Self, ApiError> {
+        let Cluster {
+            client, namespace, ..
+        } = cluster;
+        let mut facts = Self::gather(client, Some(namespace), claims).await?;
+        facts.storage_classes = storage_classes(client, claims).await;
+        if claims.iter().any(Claim::is_settled) {
+            facts.stateful_sets = list(&cluster.stateful_sets())
+                .await
+                .into_iter()
+                .map(StatefulSet)
+                .collect();
         }
-        if claim.is_settled() {
-            facts.volumes = volumes(client, &[claim]).await.ok();
-            facts.stateful_sets = list(&dynamic(client, namespace, "apps", "StatefulSet")).await;
-        }
+        let [claim] = claims else { return Ok(facts) };
         if let Some(Usage::ByPod(pod)) = facts.pods.as_ref().map(|pods| pods.usage(&claim.key)) {
-            facts.user = dynamic(client, namespace, "", "Pod").get(&pod).await.ok();
+            facts.user = untyped(client, namespace, "", "Pod").get(&pod).await.ok();
         }
         if let Some(volume) = facts
             .volumes
@@ -70,7 +75,7 @@ impl Facts {
             for lease in
                 leadership::of_driver(facts.leases.as_deref().unwrap_or_default(), &volume.driver)
             {
-                let pods = dynamic(client, &lease.namespace().unwrap_or_default(), "", "Pod");
+                let pods = untyped(client, &lease.namespace().unwrap_or_default(), "", "Pod");
                 facts.controller_pods.extend(list(&pods).await);
             }
         }
@@ -88,6 +93,7 @@ impl Facts {
         if unfinished.is_empty() {
             return Ok(Self {
                 now,
+                volumes: volumes(client, claims).await.ok(),
                 ..Self::default()
             });
         }
@@ -97,14 +103,9 @@ impl Facts {
         let needs_pods = unfinished
             .iter()
             .any(|claim| !claim.resize.conditions.is_empty());
-        let awaits_node = unfinished.iter().any(|claim| {
-            claim
-                .resize
-                .conditions
-                .has(ConditionKind::FileSystemResizePending)
-        });
+        let awaits_node = unfinished.iter().any(|claim| claim.awaits_node());
         let (volumes, leases, warnings, classes, pods) = tokio::join!(
-            volumes(client, &unfinished),
+            volumes(client, claims),
             leadership::leases(client),
             Warnings::read(client, namespace, awaits_node),
             async {
@@ -151,13 +152,21 @@ impl Facts {
     }
 }
 
-/// Untyped, since few fields are read and a typed pod's parser is large.
-fn dynamic(client: &Client, namespace: &str, group: &str, kind: &str) -> Api<DynamicObject> {
-    Api::namespaced_with(
-        client.json(),
-        namespace,
-        &ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind)),
-    )
+pub async fn storage_classes(
+    client: &Client,
+    claims: &[Claim],
+) -> HashMap<String, Option<StorageClass>> {
+    let names: HashSet<_> = claims
+        .iter()
+        .filter_map(|claim| claim.storage_class.clone())
+        .collect();
+    let mut classes = HashMap::new();
+    for name in names {
+        if let Ok(class) = Api::all(client.json()).get_opt(&name).await {
+            classes.insert(name, class);
+        }
+    }
+    classes
 }
 
 async fn list(api: &Api<DynamicObject>) -> Vec<DynamicObject> {
@@ -167,8 +176,15 @@ async fn list(api: &Api<DynamicObject>) -> Vec<DynamicObject> {
         .unwrap_or_default()
 }
 
-async fn volumes(client: &Client, claims: &[&Claim]) -> Result<HashMap<String, Volume>, ApiError> {
-    let wanted: HashSet<_> = claims.iter().map(|claim| claim.volume.as_str()).collect();
+pub async fn volumes(
+    client: &Client,
+    claims: &[Claim],
+) -> Result<HashMap<String, Volume>, ApiError> {
+    let wanted: HashSet<_> = claims
+        .iter()
+        .filter(|claim| claim.bound)
+        .map(|claim| claim.volume.as_str())
+        .collect();
     let mut volumes = HashMap::new();
     let mut keep = |volume: Option<Volume>| {
         volumes.extend(

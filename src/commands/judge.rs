@@ -6,15 +6,14 @@ use super::{
     facts::Facts,
     leadership::{self, Leadership},
     report::{Advice, Report, State},
-    stateful_set,
     terminal::Tone,
     warnings::Warnings,
 };
 use crate::{
     decide::{Assessment, Cause, Placement, Rules, Stage, View},
     model::{
-        Claim, ClaimRef, Class, Classes, ConditionKind, Disk, ModifyState, Operation, ResizeState,
-        Uid, Usage, Version, Volume, text,
+        Claim, ClaimRef, Class, Classes, Disk, ModifyState, Operation, Uid, Usage, Version, Volume,
+        text,
     },
 };
 use kube::ResourceExt;
@@ -35,7 +34,11 @@ impl Judge<'_> {
         if !reports.is_empty() {
             return reports;
         }
-        let (state, advice) = match (&claim.storage_class, &self.facts.storage_class) {
+        let class = claim.storage_class.as_ref();
+        let (state, advice) = match (
+            class,
+            class.and_then(|name| self.facts.storage_classes.get(name)),
+        ) {
             _ if !claim.bound => (State::Unbound, advice::unbound(claim)),
             (None, _) => (State::NotExpandable, advice::classless()),
             (Some(name), Some(None)) => (State::NotExpandable, advice::storage_class_missing(name)),
@@ -47,25 +50,35 @@ impl Judge<'_> {
                 self.larger_template(claim).unwrap_or_else(advice::done),
             ),
         };
+        vec![self.plain(claim, Operation::Expand, state, advice)]
+    }
+
+    /// A report of a state that is no [`Stage`].
+    pub fn plain(
+        &self,
+        claim: &Claim,
+        operation: Operation,
+        state: State,
+        advice: Advice,
+    ) -> Report {
         let volume = self
             .facts
             .volumes
             .as_ref()
             .and_then(|volumes| volumes.get(&claim.volume));
-        vec![Report::new(
-            claim,
-            volume,
-            Operation::Expand,
-            state,
-            advice.shown(&self.cluster.kubectl),
-        )]
+        Report::new(claim, volume, operation, state, advice.shown(self.cluster))
     }
 
     fn larger_template(&self, claim: &Claim) -> Option<Advice> {
         self.facts.stateful_sets.iter().find_map(|set| {
-            let size =
-                stateful_set::template_request(set, claim).filter(|size| *size > claim.request)?;
-            Some(advice::template_is_larger(claim, &set.name_any(), size))
+            let template = set.slot(claim.key.name())?.template;
+            let size = set.request(template).filter(|size| *size > claim.request)?;
+            Some(advice::template_is_larger(
+                claim,
+                &set.name_any(),
+                template,
+                size,
+            ))
         })
     }
 
@@ -127,7 +140,7 @@ impl Judge<'_> {
             Operation::Expand => claim.request > claim.resize.capacity,
             Operation::Modify => claim.class.is_some() && claim.class != claim.modify.current,
         };
-        let advice = advice::unserved(claim, volume).shown(&self.cluster.kubectl);
+        let advice = advice::unserved(claim, volume).shown(self.cluster);
         let blocked = |operation| Report {
             tone: Tone::Bad,
             ..Report::new(
@@ -215,7 +228,7 @@ impl Judge<'_> {
                 Some(volume),
                 operation,
                 state,
-                advice.shown(&self.cluster.kubectl),
+                advice.shown(self.cluster),
             )
         }
     }
@@ -243,17 +256,13 @@ fn assumed_classes(claim: &Claim, volume: &Volume) -> Classes {
 /// For a volume that cannot be read: the one that the claim's status implies, of an unknown driver.
 fn assumed_volume(claim: &Claim) -> Volume {
     let status = &claim.resize;
-    let at_node = status.state.as_ref().is_some_and(ResizeState::is_at_node)
-        || status
-            .conditions
-            .has(ConditionKind::FileSystemResizePending);
     Volume {
         name: claim.volume.as_str().into(),
         uid: Uid::default(),
         version: Version::default(),
         driver: "".into(),
         in_tree: false,
-        capacity: if at_node {
+        capacity: if claim.awaits_node() {
             status.allocated.unwrap_or(claim.request)
         } else {
             status.capacity

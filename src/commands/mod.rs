@@ -1,6 +1,8 @@
-//! The subcommands that answer "why is my volume not growing?". None of them changes anything.
+//! The subcommands that a person runs. Each gathers, then judges, then prints. Only `resize`
+//! changes anything.
 
 mod advice;
+mod cluster;
 mod doctor;
 mod facts;
 mod judge;
@@ -8,139 +10,62 @@ mod leadership;
 mod rbac;
 mod render;
 mod report;
+pub mod resize;
 mod stateful_set;
-mod status;
+pub mod status;
+mod targets;
 mod terminal;
-mod wait;
+pub mod wait;
 mod warnings;
 
+pub use cluster::ClusterFlags;
 pub use doctor::doctor;
+pub use render::Output;
+pub use targets::{Target, Targets};
+pub use terminal::print;
 
-use crate::{
-    api::{Client, config::Source, path, wire::Identity},
-    decide::Rules,
-    model::{Claim, ClaimKey, text},
-    telemetry::Metrics,
-};
-use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use crate::{decide::Rules, model::text};
+use cluster::Cluster;
+use std::process::ExitCode;
 
 type Error = Box<dyn std::error::Error>;
 
-/// A question about claims, asked with the user's own credentials.
+/// A subcommand about claims, which runs with the user's own credentials.
 #[derive(Debug)]
-pub struct Query {
-    pub question: Question,
-    pub namespace: Option<String>,
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
+pub struct Command {
+    pub verb: Verb,
+    pub targets: Targets,
+    pub cluster: ClusterFlags,
     /// The running resizer's flags cannot be seen, so these are the default ones.
     pub rules: Rules,
 }
 
 #[derive(Debug)]
-pub enum Question {
-    Status {
-        claim: Option<String>,
-        all_namespaces: bool,
-        output: Output,
-    },
-    Wait {
-        claim: String,
-        timeout: Duration,
-    },
+pub enum Verb {
+    Status(status::Options),
+    Wait(wait::Options),
+    Resize(resize::Options),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Output {
-    Text,
-    Json,
-}
-
-pub async fn answer(query: Query) -> ExitCode {
-    try_answer(query).await.unwrap_or_else(|error| {
-        writeln!(
-            std::io::stderr(),
-            "error: {}",
-            text::printable(&error.to_string())
-        )
-        .ok();
+pub async fn run(command: Command) -> ExitCode {
+    try_run(command).await.unwrap_or_else(|error| {
+        terminal::note(&format!("error: {}", text::printable(&error.to_string())));
         ExitCode::FAILURE
     })
 }
 
-async fn try_answer(query: Query) -> Result<ExitCode, Error> {
-    let source = Source::like_kubectl(query.kubeconfig.clone(), query.context.clone());
-    let (client, default_namespace) = source.client(None, &Arc::new(Metrics::new()?)).await?;
-    let cluster = Cluster {
-        client,
-        kubectl: kubectl(&query),
-        rules: query.rules,
-    };
-    let namespace = query.namespace.unwrap_or(default_namespace);
-    match query.question {
-        Question::Wait { claim, timeout } => {
-            wait::wait(&cluster, ClaimKey::new(&namespace, &claim), timeout).await
-        }
-        Question::Status {
-            claim: Some(claim),
-            output,
-            ..
-        } => status::explain(&cluster, &ClaimKey::new(&namespace, &claim), output).await,
-        Question::Status {
-            claim: None,
-            all_namespaces,
-            output,
-        } => {
-            status::list(
-                &cluster,
-                (!all_namespaces).then_some(namespace.as_str()),
-                output,
-            )
-            .await
-        }
-    }
-}
-
-/// The cluster that the user asked about.
-struct Cluster {
-    client: Client,
-    /// How a suggested command must begin to act on it, and not on the current context's.
-    kubectl: String,
-    rules: Rules,
-}
-
-fn kubectl(query: &Query) -> String {
-    let flags = [
-        (
-            "kubeconfig",
-            query
-                .kubeconfig
-                .as_ref()
-                .map(|path| path.display().to_string()),
-        ),
-        ("context", query.context.clone()),
-    ];
-    let given = flags
-        .into_iter()
-        .filter_map(|(flag, value)| Some(format!(" --{flag}='{}'", value?.replace('\'', r"'\''"))));
-    format!("kubectl{}", given.collect::<String>())
-}
-
-async fn find(client: &Client, key: &ClaimKey) -> Result<Claim, Error> {
-    if let Some(claim) = client.read(path::claim(key)).await? {
-        return Ok(claim);
-    }
-    require_namespace(client, key.namespace()).await?;
-    Err(format!("no claim {} in namespace {}", key.name(), key.namespace()).into())
-}
-
-/// A user who may not read namespaces gets the benefit of the doubt.
-async fn require_namespace(client: &Client, name: &str) -> Result<(), Error> {
-    match client
-        .read::<Identity>(path::object(&path::core(None, "namespaces"), name))
-        .await
-    {
-        Ok(None) => Err(format!("the namespace {name} does not exist").into()),
-        Ok(Some(_)) | Err(_) => Ok(()),
+async fn try_run(
+    Command {
+        verb,
+        targets,
+        cluster,
+        rules,
+    }: Command,
+) -> Result<ExitCode, Error> {
+    let cluster = Cluster::connect(cluster, rules).await?;
+    match verb {
+        Verb::Status(options) => status::status(&cluster, &targets, &options).await,
+        Verb::Wait(options) => wait::wait(&cluster, targets.select(&cluster), &options).await,
+        Verb::Resize(options) => resize::resize(&cluster, &targets, &options).await,
     }
 }

@@ -41,10 +41,12 @@ pub struct Report {
     pub hopeless: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
     Unbound,
     NotExpandable,
+    /// `wait` expects a size or a class that the claim does not request yet.
+    NotRequested,
     Unfinished(Stage),
     Done,
 }
@@ -146,6 +148,7 @@ impl State {
         match self {
             Self::Unbound => "Unbound",
             Self::NotExpandable => "NotExpandable",
+            Self::NotRequested => "NotRequested",
             Self::Unfinished(stage) => stage.as_str(),
             Self::Done => "Done",
         }

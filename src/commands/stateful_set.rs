@@ -1,23 +1,105 @@
-//! Which claims belong to a StatefulSet.
+//! A StatefulSet, and which claims belong to it.
 
-use crate::model::{Claim, Quantity};
+use crate::model::Quantity;
 use kube::{ResourceExt, api::DynamicObject};
+use serde_json::Value;
+use std::{collections::BTreeMap, ops::Deref};
 
-/// What the set's template for `claim` requests, if the claim is one of the set's. Such a claim is
-/// named `<template>-<set>-<ordinal>`.
-pub fn template_request(set: &DynamicObject, claim: &Claim) -> Option<Quantity> {
-    let (prefix, ordinal) = claim.key.name().rsplit_once('-')?;
-    ordinal
-        .parse::<u32>()
-        .ok()
-        .filter(|number| number.to_string() == ordinal)?;
-    let name = prefix.strip_suffix(&set.name_any())?.strip_suffix('-')?;
-    let templates = set.data["spec"]["volumeClaimTemplates"].as_array()?;
-    let template = templates
-        .iter()
-        .find(|template| template["metadata"]["name"] == name)?;
-    template["spec"]["resources"]["requests"]["storage"]
-        .as_str()?
-        .parse()
-        .ok()
+#[derive(Clone, Debug)]
+pub struct StatefulSet(pub DynamicObject);
+
+/// The place in a set that a claim's name stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot<'a> {
+    pub template: &'a str,
+    pub ordinal: u32,
+    /// The set has no pod with this ordinal at present.
+    pub is_scaled_down: bool,
+}
+
+impl Deref for StatefulSet {
+    type Target = DynamicObject;
+
+    fn deref(&self) -> &DynamicObject {
+        &self.0
+    }
+}
+
+impl StatefulSet {
+    pub fn template_names(&self) -> Vec<&str> {
+        self.templates()
+            .filter_map(|template| template["metadata"]["name"].as_str())
+            .collect()
+    }
+
+    /// The size that a template requests.
+    pub fn request(&self, template: &str) -> Option<Quantity> {
+        self.template(template)?["spec"]["resources"]["requests"]["storage"]
+            .as_str()?
+            .parse()
+            .ok()
+    }
+
+    pub fn template(&self, name: &str) -> Option<&Value> {
+        self.templates()
+            .find(|template| template["metadata"]["name"] == name)
+    }
+
+    /// Kubernetes names a set's claims `<template>-<set>-<ordinal>`.
+    pub fn slot<'a>(&self, claim: &'a str) -> Option<Slot<'a>> {
+        let (prefix, digits) = claim.rsplit_once('-')?;
+        let ordinal = digits
+            .parse::<u32>()
+            .ok()
+            .filter(|it| it.to_string() == digits)?;
+        let template = prefix.strip_suffix(&self.name_any())?.strip_suffix('-')?;
+        let first = self.data["spec"]["ordinals"]["start"].as_u64().unwrap_or(0);
+        let is_scaled_down =
+            !(first..first.saturating_add(self.replicas())).contains(&ordinal.into());
+        self.template(template).map(|_| Slot {
+            template,
+            ordinal,
+            is_scaled_down,
+        })
+    }
+
+    /// The slot of a claim that is this set's.
+    ///
+    /// `data-web-db-0` can be template `data` of set `web-db`, or template `data-web` of set `db`.
+    /// A pod mounts its claim by name alone. Where there is no pod, the claim's labels decide,
+    /// since Kubernetes copies the set's selector to each claim that it creates.
+    pub fn member<'a>(
+        &self,
+        claim: &'a str,
+        labels: &BTreeMap<String, String>,
+        sets: &[Self],
+    ) -> Option<Slot<'a>> {
+        let slot = self.slot(claim)?;
+        let is_contradicted = self
+            .selector()
+            .any(|(key, value)| labels.get(key).is_some_and(|it| it != value));
+        let is_labelled = self.selector().all(|(key, _)| labels.contains_key(key));
+        let is_anothers = (sets.iter().filter(|set| set.name_any() != self.name_any()))
+            .filter_map(|set| set.slot(claim))
+            .any(|theirs| !theirs.is_scaled_down || !is_labelled);
+        (!slot.is_scaled_down || !(is_contradicted || is_anothers)).then_some(slot)
+    }
+
+    pub fn replicas(&self) -> u64 {
+        self.data["spec"]["replicas"].as_u64().unwrap_or(1)
+    }
+
+    fn templates(&self) -> impl Iterator<Item = &Value> {
+        self.data["spec"]["volumeClaimTemplates"]
+            .as_array()
+            .into_iter()
+            .flatten()
+    }
+
+    fn selector(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.data["spec"]["selector"]["matchLabels"]
+            .as_object()
+            .into_iter()
+            .flatten()
+    }
 }

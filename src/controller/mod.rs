@@ -2,6 +2,7 @@
 
 mod calls;
 mod context;
+mod dry_run;
 mod metrics;
 mod patch;
 mod reconcile;

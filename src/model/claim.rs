@@ -1,6 +1,6 @@
 //! A PersistentVolumeClaim. Expansion and modification each own one half of its status.
 
-use super::{ClaimKey, Conditions, Quantity, Uid, Version, Volume};
+use super::{ClaimKey, ConditionKind, Conditions, Quantity, Uid, Version, Volume};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
@@ -31,6 +31,15 @@ impl Claim {
         let sized = self.request <= self.resize.capacity && self.resize.state.is_none();
         let classed = self.class == self.modify.current && self.modify.underway.is_none();
         !self.bound || (sized && classed && self.resize.conditions.is_empty())
+    }
+
+    /// Whether the disk has grown, and the file system has yet to.
+    pub fn awaits_node(&self) -> bool {
+        let ResizeStatus {
+            state, conditions, ..
+        } = &self.resize;
+        state.as_ref().is_some_and(ResizeState::is_at_node)
+            || conditions.has(ConditionKind::FileSystemResizePending)
     }
 
     /// Stands for the claim that `volume` names, until that has been read.
@@ -174,6 +183,15 @@ impl ClaimEdit {
         Self {
             resize: self.resize.or(other.resize),
             modify: self.modify.or(other.modify),
+        }
+    }
+
+    pub fn apply_to(self, claim: &mut Claim) {
+        if let Some(resize) = self.resize {
+            claim.resize = resize;
+        }
+        if let Some(modify) = self.modify {
+            claim.modify = modify;
         }
     }
 

@@ -41,6 +41,21 @@ impl Quantity {
         }
     }
 
+    /// The sum, in this amount's notation.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            nanos: self.nanos.saturating_add(other.nanos),
+            ..self
+        }
+    }
+
+    pub fn times(self, factor: i32) -> Self {
+        Self {
+            nanos: self.nanos.saturating_mul(factor.into()),
+            ..self
+        }
+    }
+
     /// Whole bytes, rounded up, unless they exceed what CSI can carry.
     pub fn bytes(self) -> Option<i64> {
         let round_up = i128::from(self.nanos.rem_euclid(NANO) != 0);

@@ -53,6 +53,20 @@ pub enum VolumeEdit {
 }
 
 impl VolumeEdit {
+    pub fn apply_to(&self, volume: &mut Volume) {
+        match self {
+            Self::Resize {
+                capacity,
+                pre_resize,
+            } => {
+                volume.capacity = *capacity;
+                volume.pre_resize |= pre_resize.is_some();
+            }
+            Self::DropPreResize => volume.pre_resize = false,
+            Self::SetClass(class) => volume.class = Some(class.as_str().into()),
+        }
+    }
+
     pub fn is_kept_in(&self, volume: &Volume) -> bool {
         match self {
             Self::Resize {

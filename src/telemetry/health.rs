@@ -82,6 +82,10 @@ impl Health {
         }
     }
 
+    pub fn is_clear(&self, check: Check) -> bool {
+        !self.problems.lock().contains_key(&check)
+    }
+
     pub fn readiness(&self) -> Result<(), String> {
         let problems: Vec<_> = self
             .problems

@@ -1,12 +1,12 @@
 //! Prometheus metrics. Those that upstream has keep its names, labels and buckets.
 
-use super::stderr;
+use super::{build, stderr};
 use crate::model::{Code, in_tree};
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, Result,
-    TextEncoder, core::Collector,
+    Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
+    Result, TextEncoder, core::Collector,
 };
 use std::{
     sync::{Arc, Weak},
@@ -181,6 +181,13 @@ impl Metrics {
                 IntCounterVec::new(Opts::new(name, help), labels)?,
             )
         };
+        let build = Opts::new(
+            "csi_resizer_build_info",
+            "Always 1. Its labels name this build.",
+        )
+        .const_label("version", build::VERSION)
+        .const_label("commit", build::COMMIT);
+        register(&registry, Gauge::with_opts(build)?)?.set(1.0);
         let call_labels = ["driver_name", "method_name", "grpc_status_code", "migrated"];
         let calls = |registry, labels| {
             histogram(

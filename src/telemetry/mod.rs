@@ -1,5 +1,6 @@
 //! Logs, metrics and health.
 
+pub mod build;
 mod health;
 pub mod http;
 pub mod logs;

@@ -1,12 +1,12 @@
 //! Finds or fetches etcd, kube-apiserver and kubectl.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use std::{
     env,
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 pub const DEFAULT_MINOR: u32 = 34;
@@ -152,7 +152,7 @@ impl Sources {
                     .context("none of micromamba, mamba and conda is installed")?,
             );
             progress(&format!(
-                "Installing {} from conda-forge into {}",
+                "Installing {} from conda-forge into {}. This happens once, and takes about a minute...",
                 packages.join(" "),
                 folder.display()
             ));
@@ -241,7 +241,13 @@ fn download(
     let file = folder.join("archive.tar.gz");
     progress(&format!("Downloading {url}"));
     run(Command::new("curl")
-        .args(["--fail", "--location", "--progress-bar", "--output"])
+        .args([
+            "--fail",
+            "--location",
+            "--silent",
+            "--show-error",
+            "--output",
+        ])
         .arg(&file)
         .arg(url))?;
     let actual = sha512(&fs::read(&file)?);
@@ -257,17 +263,20 @@ fn download(
     Ok(fs::remove_file(file)?)
 }
 
+/// Its output is shown only if it fails.
 fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().to_owned();
-    match command
-        .stdin(Stdio::null())
-        .stdout(std::io::stderr())
-        .status()
-    {
-        Ok(status) if status.success() => Ok(()),
-        Ok(status) => bail!("{program:?} failed ({status})"),
-        Err(error) => bail!("cannot run {program:?}: {error}"),
-    }
+    let output = command
+        .output()
+        .with_context(|| format!("cannot run {program:?}"))?;
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    ensure!(
+        output.status.success(),
+        "{program:?} failed ({}):\n{}",
+        output.status,
+        said.trim_end()
+    );
+    Ok(())
 }
 
 /// Written past the test harness's capture, since a first download takes a while.

@@ -8,7 +8,7 @@ use crate::{
     pki::{Certificate, Spec},
     process::{self, Process},
 };
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 use std::{
@@ -225,6 +225,31 @@ impl ControlPlane {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         Ok(server)
+    }
+
+    /// Runs the real StatefulSet controller and garbage collector. They act on the whole cluster,
+    /// so this is not for the shared one.
+    pub fn spawn_controller_manager(&self) -> Result<Process> {
+        let program = self
+            .binaries
+            .api_server
+            .with_file_name("kube-controller-manager");
+        let mut command = Command::new(program);
+        command
+            .arg("--kubeconfig")
+            .arg(self.admin_kubeconfig())
+            .args([
+                "--controllers=statefulset,garbagecollector",
+                "--leader-elect=false",
+                "--secure-port=0",
+            ]);
+        Process::spawn(
+            &mut command,
+            &self.folder.join("kube-controller-manager.log"),
+        )
+        .context(
+            "kube-controller-manager must be beside kube-apiserver, as conda-forge installs it",
+        )
     }
 
     /// Makes etcd forget all history before `revision`.

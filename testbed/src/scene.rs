@@ -184,6 +184,42 @@ impl Scene {
             .await
     }
 
+    /// The manifest of a StatefulSet whose templates each request `size`.
+    pub fn stateful_set(&self, name: &str, replicas: u32, templates: &[&str], size: &str) -> Value {
+        let labels = json!({"app": name});
+        let template = |name| {
+            let spec = json!({
+                "accessModes": ["ReadWriteOnce"], "storageClassName": self.name,
+                "resources": {"requests": {"storage": size}},
+            });
+            json!({"metadata": {"name": name}, "spec": spec})
+        };
+        json!({
+            "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name, "namespace": self.name},
+            "spec": {
+                "replicas": replicas, "serviceName": name, "podManagementPolicy": "Parallel",
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app"}]}},
+                "volumeClaimTemplates": templates.iter().map(template).collect::<Vec<_>>(),
+            },
+        })
+    }
+
+    /// The first `count` claims of a StatefulSet's template, bound and labelled.
+    pub async fn set_claims(&self, set: &str, template: &str, count: u32, size: &str) -> Vec<Pvc> {
+        let create = async |ordinal| {
+            let labels = json!({"metadata": {"labels": {"app": set}}});
+            self.claim_with(
+                &format!("{template}-{set}-{ordinal}"),
+                size,
+                labels,
+                json!({}),
+            )
+            .await
+        };
+        futures::future::join_all((0..count).map(create)).await
+    }
+
     pub async fn block_claim(&self, name: &str, size: &str) -> Pvc {
         let block = json!({"spec": {"volumeMode": "Block"}});
         self.claim_with(name, size, block.clone(), block).await

@@ -80,6 +80,24 @@ async fn a_bad_value_exits_2_and_names_the_flag() {
         (&["--node-deployment"], "NODE_NAME"),
         (&["--v=2", "doctor"], "doctor must come before the flags"),
         (&["stauts"], "status"),
+        (&["--kubeconfig=K", "stauts", "-A"], "did you mean status?"),
+        (&["--v=2", "help"], "help must come before"),
+        (&["--v=2", "version"], "version must come before"),
+        (&["--v=2", "Resize", "data"], "did you mean resize?"),
+        (&["--leader-election", "true", "wiat"], "did you mean wait?"),
+        (&["--kubeconfig=K", "doctr"], "did you mean doctor?"),
+        (&["-n", "demo", "nonsense"], "nonsense"),
+        (&["resize", "data", "--size", "20"], "20Gi?"),
+        (&["resize", "data", "--size", "20GB"], "20Gi?"),
+        (&["resize", "data", "--by", "500m"], "500Mi?"),
+        (&["resize", "data"], "--size"),
+        (&["resize", "--size=2Gi"], "TARGET"),
+        (&["resize", "--size=2Gi", "-l", ""], "must not be empty"),
+        (&["resize", "--size=2Gi", "deploy/web"], "sts/NAME"),
+        (
+            &["resize", "--size=2Gi", "data", "--update-template"],
+            "needs a StatefulSet",
+        ),
     ];
     for (args, named) in cases {
         let (status, error) = fails(args).await;

@@ -114,7 +114,10 @@ async fn what_kubelet_does_not_report_is_read_from_the_pod_and_the_claim() {
 #[tokio::test]
 async fn a_larger_template_is_explained_and_a_finished_claim_shows_its_driver_and_class() {
     let scene = scene().await;
-    let (_replica, user) = (scene.pod().lead().await, User::reader(&scene).await);
+    let (_replica, user) = (
+        scene.pod().electing().lead().await,
+        User::reader(&scene).await,
+    );
     let (pvc, other) = (
         scene.claim("data-db-0", "120Gi").await,
         scene.claim("data-db-old-0", "120Gi").await,

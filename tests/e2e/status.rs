@@ -66,7 +66,7 @@ async fn the_table_says_whom_each_claim_waits_for() {
             .await;
     }
     let expected = [
-        "NAME OPERATION REQUESTED ALLOCATED ACTUAL STATE WAITING FOR",
+        "NAME OPERATION REQUESTED ALLOCATED ACTUAL STATE WAITING FOR DRIVER",
         "a-slow expand 2Gi 2Gi 1Gi InProgress driver",
         "b-flaky expand 2Gi 2Gi 1Gi Retrying driver",
         "c-huge expand 100Ti 100Ti 1Gi Infeasible user",
@@ -77,6 +77,13 @@ async fn the_table_says_whom_each_claim_waits_for() {
     ];
     wait::until("the table", async || {
         let out = user.run("status").await.out;
+        assert!(
+            out.lines()
+                .skip(1)
+                .all(|line| line.ends_with(&scene.driver.name())),
+            "{out}"
+        );
+        let out = out.replace(&scene.driver.name(), "");
         let without_age = |line: &str| {
             line.split_whitespace()
                 .enumerate()

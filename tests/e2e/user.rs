@@ -3,7 +3,12 @@
 use super::program;
 use serde_json::{Value, json};
 use std::{path::PathBuf, process::Command};
-use testbed::{objects::text, process, scene::Scene, wait};
+use testbed::{
+    objects::text,
+    process::{self, Process},
+    scene::Scene,
+    wait,
+};
 
 /// Someone at a terminal, whose context has the scene's namespace.
 pub struct User {
@@ -27,6 +32,16 @@ impl User {
         .await
     }
 
+    /// May do anything.
+    pub async fn admin(scene: &Scene) -> Self {
+        Self::with(
+            scene,
+            None,
+            json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}),
+        )
+        .await
+    }
+
     pub async fn with(scene: &Scene, namespace: Option<&str>, rule: Value) -> Self {
         let (account, kubeconfig) = (
             scene.plane.stranger(),
@@ -43,8 +58,53 @@ impl User {
         let mut command = Command::new(program());
         command
             .args(line.split(' '))
-            .env("KUBECONFIG", &self.kubeconfig);
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("HOME", self.home());
         command
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.kubeconfig.with_file_name("home")
+    }
+
+    pub fn spawn(&self, line: &str) -> Process {
+        Process::spawn(
+            &mut self.command(line),
+            &process::scratch("user").join("log"),
+        )
+        .unwrap()
+    }
+
+    /// Runs it on a terminal, and types `input`. All that the terminal got is in `out`.
+    pub async fn run_on_terminal(&self, line: &str, input: &str) -> Seen {
+        let mut script = Command::new("sh");
+        let line = format!("{} {line}", program().display());
+        script.args([
+            "-c",
+            r#"echo "$0" | script --quiet --return --command "$1" /dev/null"#,
+            input,
+            &line,
+        ]);
+        script
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("HOME", self.home())
+            .env("TERM", "xterm");
+        run(script).await
+    }
+
+    /// Returns its output, both streams together.
+    pub async fn succeeds(&self, line: &str) -> String {
+        let Seen { status, out, err } = self.run(line).await;
+        assert_eq!(status, Some(0), "{line}: {out}{err}");
+        out + &err
+    }
+
+    pub async fn is_refused(&self, line: &str, cause: &str) {
+        let Seen { status, out, err } = self.run(line).await;
+        assert!(
+            status == Some(1) && err.contains(cause),
+            "{line}: {status:?} {out}{err}"
+        );
     }
 
     pub async fn run(&self, line: &str) -> Seen {
@@ -78,13 +138,17 @@ pub async fn run(command: Command) -> Seen {
 
 /// Runs a suggested command as the administrator.
 pub async fn follow_advice(scene: &Scene, report: &Value) {
+    let line = text(&report["command"]).replace("SIZE", "5Gi");
+    let (name, rest) = line.split_once(' ').unwrap();
+    let program = match name {
+        "kubectl" => &scene.plane.binaries.kubectl,
+        "csi-resizer" => program(),
+        _ => panic!("{line}"),
+    };
     let mut shell = Command::new("sh");
-    let line = text(&report["command"])
-        .replace("SIZE", "5Gi")
-        .replacen("kubectl", "\"$0\"", 1);
     shell
-        .args(["-c", &line])
-        .arg(&scene.plane.binaries.kubectl)
+        .args(["-c", &format!("\"$0\" {rest}")])
+        .arg(program)
         .env("KUBECONFIG", scene.plane.admin_kubeconfig());
     let seen = run(shell).await;
     assert_eq!(seen.status, Some(0), "{line}: {}", seen.err);

@@ -150,7 +150,10 @@ impl Cluster {
         pvc.until_condition("ControllerResizeError").await;
         let status = cloud::status(&self.scene, &pvc).await;
         assert_eq!(status["cause"], "SizeLimit", "{status}");
-        assert!(text(&status["command"]).contains("patch pvc"), "{status}");
+        assert!(
+            text(&status["command"]).contains("csi-resizer resize"),
+            "{status}"
+        );
         let waited = cloud::run(&self.scene, &pvc, &["wait", "--timeout=1h"]).await;
         assert_eq!(waited.status.code(), Some(1));
         pvc.request("200Gi").await;

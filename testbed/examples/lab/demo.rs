@@ -1,6 +1,7 @@
 //! A narrated tour. Every figure in it is measured as it runs.
 
 use anyhow::{Result, ensure};
+use futures::FutureExt;
 use std::{
     path::Path,
     process::Command,
@@ -11,7 +12,7 @@ use testbed::{
     control_plane::ControlPlane,
     kubelet::Kubelet,
     objects::{awaits_node, capacity, conditions, volume_capacity},
-    process,
+    process::{self, Process},
     pvc::{Event, Pvc},
     replica::{Replica, leader},
     scene::Scene,
@@ -37,6 +38,7 @@ pub async fn run(program: &Path, keep: bool) -> Result<()> {
     let (mut replicas, pvc) = with_election(&scene).await?;
     hand_over(&scene, &mut replicas, &pvc).await?;
     recover(&scene, &pvc).await?;
+    stateful_set(&scene).await?;
     if keep {
         stay(&scene).await?;
     }
@@ -97,22 +99,51 @@ async fn recover(scene: &Scene, pvc: &Pvc) -> Result<()> {
     println!("\n4. A typo asks for 250Ti, which the driver cannot give");
     pvc.request("250Ti").await;
     pvc.until_state("ControllerResizeInfeasible").await;
-    let mut status = Command::new(&scene.program);
-    status
-        .args(["status", &pvc.name, "-n", &scene.name])
-        .env("KUBECONFIG", scene.plane.admin_kubeconfig());
-    let output = process::output(status).await;
-    ensure!(
-        output.status.success(),
-        "status failed: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    println!("  $ csi-resizer status {} -n {}", pvc.name, scene.name);
-    String::from_utf8(output.stdout)?
-        .lines()
-        .for_each(|line| println!("    {line}"));
+    show(scene, &format!("status {}", pvc.name)).await?;
     println!("\n5. A smaller request recovers");
     grow(scene, pvc, "250Gi").await
+}
+
+async fn stateful_set(scene: &Scene) -> Result<()> {
+    println!("\n6. One command grows a StatefulSet that was scaled down from three pods to two");
+    scene
+        .api
+        .create(&scene.stateful_set("db", 2, &["data"], "100Gi"))
+        .await;
+    let claims = scene.set_claims("db", "data", 3, "100Gi").await;
+    for (ordinal, pvc) in claims[..2].iter().enumerate() {
+        scene
+            .app(&format!("db-{ordinal}"), Some("node"), pvc.as_pod_volume())
+            .await;
+    }
+    let kubelet = futures::future::join_all(
+        claims[..2]
+            .iter()
+            .map(|pvc| pvc.finish_on_node(Kubelet::Current)),
+    );
+    tokio::try_join!(
+        show(scene, "resize sts/db --size 150Gi --wait"),
+        kubelet.map(Ok)
+    )?;
+    Ok(())
+}
+
+/// Runs a subcommand, and prints it with its output.
+async fn show(scene: &Scene, line: &str) -> Result<()> {
+    let line = format!("{line} -n {}", scene.name);
+    let mut command = Command::new(&scene.program);
+    command
+        .args(line.split(' '))
+        .env("KUBECONFIG", scene.plane.admin_kubeconfig());
+    let mut process = Process::spawn(&mut command, &process::scratch("demo").join("log"))?;
+    let status = process.exit().await;
+    println!("  $ csi-resizer {line}");
+    process
+        .log()
+        .lines()
+        .for_each(|line| println!("    {line}"));
+    ensure!(status.success(), "csi-resizer {line} failed");
+    Ok(())
 }
 
 async fn grow(scene: &Scene, pvc: &Pvc, size: &str) -> Result<()> {
@@ -185,10 +216,8 @@ async fn stay(scene: &Scene) -> Result<()> {
         kubeconfig.display(),
         folders.join(":")
     );
-    println!(
-        r#"  kubectl patch pvc data -n demo -p '{{"spec":{{"resources":{{"requests":{{"storage":"300Gi"}}}}}}}}'"#
-    );
-    println!("  csi-resizer wait data -n demo\n  kubectl describe pvc data -n demo");
+    println!("  csi-resizer resize data -n demo --size 300Gi --wait");
+    println!("  kubectl describe pvc data -n demo");
     let kubelet = async {
         loop {
             let claims = async || {

@@ -1,0 +1,329 @@
+//! `resize --update-template`, with the real StatefulSet controller and garbage collector.
+
+use super::{
+    program,
+    resize::{relayed, requests},
+    user::{User, run},
+};
+use serde_json::{Value, json};
+use std::sync::{Arc, OnceLock};
+use testbed::{
+    audit::Audit,
+    control_plane::ControlPlane,
+    objects::{items, merge, request, text},
+    process::{self, Process},
+    pvc::Pvc,
+    relay::{Fault, Passing},
+    scene::Scene,
+    wait,
+};
+use tokio_util::sync::CancellationToken;
+
+const GROW: &str = "resize sts/db --size 2Gi --skip-leader-check --update-template";
+
+/// The controllers would disturb other tests' objects, so these tests share a cluster of their own.
+async fn scene() -> Scene {
+    static CLUSTER: OnceLock<(Arc<ControlPlane>, Process)> = OnceLock::new();
+    let start = || {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        let plane = runtime
+            .block_on(ControlPlane::start(Audit::Requests, &[]))
+            .unwrap();
+        let controllers = plane.spawn_controller_manager().unwrap();
+        (plane, controllers)
+    };
+    let (plane, _) = CLUSTER.get_or_init(|| std::thread::spawn(start).join().unwrap());
+    Scene::new(plane.clone(), program()).await
+}
+
+/// The set `db`, scaled down from three pods to two. Its claims are deleted with it.
+struct Database {
+    scene: Scene,
+    claims: Vec<Pvc>,
+    manifest: Value,
+}
+
+impl Database {
+    /// `apply` are flags for `kubectl apply`.
+    async fn new(patch: Value, apply: &[&str]) -> Self {
+        let scene = scene().await;
+        let claims = scene.set_claims("db", "data", 3, "1Gi").await;
+        let mut manifest = scene.stateful_set("db", 3, &["data"], "1Gi");
+        merge(
+            &mut manifest,
+            &json!({
+                "metadata": {"labels": {"team": "storage"}, "annotations": {"note": "kept"}},
+                "spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}},
+            }),
+        );
+        merge(&mut manifest, &patch);
+        let mut db = Self {
+            scene,
+            claims,
+            manifest,
+        };
+        db.apply(apply).await;
+        db.until_settled(3).await;
+        db.manifest["spec"]["replicas"] = 2.into();
+        db.apply(apply).await;
+        db.until_settled(2).await;
+        db
+    }
+
+    fn path(&self) -> String {
+        format!(
+            "/apis/apps/v1/namespaces/{}/statefulsets/db",
+            self.scene.name
+        )
+    }
+
+    async fn apply(&self, flags: &[&str]) {
+        let (file, mut kubectl) = (
+            process::scratch("manifest").join("db.json"),
+            self.scene.plane.kubectl(),
+        );
+        std::fs::write(&file, self.manifest.to_string()).unwrap();
+        kubectl.args(["apply", "-f"]).arg(file).args(flags);
+        let seen = run(kubectl).await;
+        assert_eq!(seen.status, Some(0), "{}", seen.err);
+    }
+
+    /// Returns the set once it owns this many pods and their claims.
+    async fn until_settled(&self, count: usize) -> Value {
+        let is_settled = |set: &Value| {
+            set["status"]["observedGeneration"] == set["metadata"]["generation"]
+                && set["status"]["replicas"] == count
+        };
+        let set = self
+            .scene
+            .api
+            .until(&self.path(), "to settle", is_settled)
+            .await;
+        for pvc in &self.claims[..count] {
+            pvc.until("to be owned", |claim| {
+                claim["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"]
+            })
+            .await;
+        }
+        set
+    }
+
+    /// All that replacing the set must leave as it is.
+    async fn essentials(&self) -> Value {
+        let mut set = self.until_settled(2).await;
+        let mut uids = Vec::new();
+        for resource in ["pods", "persistentvolumeclaims"] {
+            let objects = self
+                .scene
+                .api
+                .list(&format!(
+                    "/api/v1/namespaces/{}/{resource}",
+                    self.scene.name
+                ))
+                .await;
+            let alive = objects
+                .iter()
+                .filter(|it| it["metadata"]["deletionTimestamp"].is_null());
+            uids.extend(alive.map(|it| it["metadata"]["uid"].clone()));
+        }
+        assert_eq!(uids.len(), 5);
+        set["spec"]["volumeClaimTemplates"][0]["spec"]["resources"].take();
+        let managers = items(&set["metadata"]["managedFields"])
+            .iter()
+            .filter(|it| it["subresource"].is_null());
+        json!({
+            "uids": uids, "spec": set["spec"], "revision": set["status"]["updateRevision"],
+            "labels": set["metadata"]["labels"], "annotations": set["metadata"]["annotations"],
+            "managers": managers.collect::<Vec<_>>(),
+        })
+    }
+
+    async fn template_request(&self) -> String {
+        request(&self.scene.api.get(&self.path()).await["spec"]["volumeClaimTemplates"][0]).into()
+    }
+}
+
+#[tokio::test]
+async fn the_template_changes_and_nothing_else_does_and_the_new_manifest_applies() {
+    for apply in [&[][..], &["--server-side", "--field-manager=helm"]] {
+        let mut db = Database::new(
+            json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "shop"}}}),
+            apply,
+        )
+        .await;
+        let (user, before) = (User::admin(&db.scene).await, db.essentials().await);
+        user.succeeds(&format!("{GROW} --dry-run")).await;
+        user.is_refused(GROW, "pass --yes").await;
+        assert_eq!(user.run_on_terminal(GROW, "n").await.status, Some(1));
+        assert_eq!(requests(&db.claims).await, ["1Gi"; 3]);
+
+        let seen = user.run_on_terminal(GROW, "y").await;
+        assert_eq!(seen.status, Some(0), "{}", seen.out);
+        assert!(
+            seen.out.contains("Helm release shop") && seen.out.contains("requests.storage to 2Gi"),
+            "{}",
+            seen.out
+        );
+        assert_eq!(
+            (db.template_request().await, db.essentials().await),
+            ("2Gi".into(), before)
+        );
+        assert_eq!(requests(&db.claims).await, ["2Gi"; 3]);
+        let kept = seen.out.split_once("is kept in ").unwrap().1.trim();
+        let kept: Value = serde_json::from_slice(&std::fs::read(kept).unwrap()).unwrap();
+        assert_eq!(request(&kept["spec"]["volumeClaimTemplates"][0]), "2Gi");
+        assert!(user.succeeds(GROW).await.contains("nothing to change"));
+
+        db.manifest["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"] =
+            "2Gi".into();
+        db.manifest["spec"]["minReadySeconds"] = 5.into();
+        db.manifest["metadata"]["labels"]["team"] = "data".into();
+        db.apply(apply).await;
+    }
+}
+
+#[tokio::test]
+async fn killed_before_or_after_any_write_a_second_run_completes_it() {
+    let is_write = |it: &Passing| it.method != "GET" && !it.uri.contains("dryRun");
+    let try_killing = async |at: usize, has_landed: bool| {
+        let db = Database::new(json!({}), &[]).await;
+        let ((user, relay), before) = (relayed(&db.scene).await, db.essentials().await);
+        let (reached, mut writes) = (CancellationToken::new(), 0);
+        let signal = reached.clone();
+        relay.set_rule(move |request| {
+            writes += usize::from(is_write(request));
+            match has_landed {
+                _ if !is_write(request) || writes != at => None,
+                true => Some(Fault::SwallowReply(signal.clone())),
+                false => {
+                    signal.cancel();
+                    Some(Fault::Delay(CancellationToken::new()))
+                }
+            }
+        });
+        let line = format!("{GROW} --yes");
+        let mut first = user.spawn(&line);
+        wait::until_true("the write or the end", || {
+            reached.is_cancelled() || first.status().is_some()
+        })
+        .await;
+        first.kill();
+        relay.heal();
+        user.succeeds(&line).await;
+        assert_eq!(
+            (db.template_request().await, db.essentials().await),
+            ("2Gi".into(), before),
+            "write {at}"
+        );
+        assert_eq!(requests(&db.claims).await, ["2Gi"; 3]);
+        assert!(user.succeeds(&line).await.contains("nothing to change"));
+        reached.is_cancelled()
+    };
+    let mut at = 1;
+    while tokio::join!(try_killing(at, false), try_killing(at, true)) != (false, false) {
+        at += 1;
+    }
+    assert!(
+        at > 8,
+        "three claims, then the policy, a claim's owner, the delete, the create and the managers"
+    );
+}
+
+#[tokio::test]
+async fn a_set_that_was_left_deleted_is_named_and_then_restored() {
+    let db = Database::new(json!({}), &[]).await;
+    let ((user, relay), before) = (relayed(&db.scene).await, db.essentials().await);
+    relay.set_rule(|it| {
+        (it.method == "POST" && !it.uri.contains("dryRun")).then_some(Fault::Refuse(403))
+    });
+    user.is_refused(&format!("{GROW} --yes"), "StatefulSet db is saved in")
+        .await;
+    relay.heal();
+    user.is_refused(
+        "resize sts/db --size 2Gi",
+        "run this with --update-template",
+    )
+    .await;
+    user.is_refused(
+        "resize sts/db --by 1Gi --update-template --yes",
+        "and --size",
+    )
+    .await;
+    user.succeeds(&format!("{} --yes", GROW.replace("2Gi", "3Gi")))
+        .await;
+    assert_eq!(
+        (db.template_request().await, db.essentials().await),
+        ("3Gi".into(), before)
+    );
+}
+
+#[tokio::test]
+async fn a_set_that_may_not_be_replaced_is_refused_before_any_claim_is_edited() {
+    let db = Database::new(
+        json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}),
+        &[],
+    )
+    .await;
+    let (scene, line) = (&db.scene, format!("{GROW} --yes"));
+    let user = User::admin(scene).await;
+    let metadata = json!({"name": "shop", "namespace": scene.name});
+    let owner = scene
+        .api
+        .create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
+        .await;
+    let owners = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "shop", "uid": text(&owner["metadata"]["uid"])}]);
+    for (field, value, cause) in [
+        ("ownerReferences", owners, "belongs to the ConfigMap shop"),
+        (
+            "finalizers",
+            json!(["example.com/cleanup"]),
+            "example.com/cleanup",
+        ),
+    ] {
+        scene
+            .api
+            .patch(&db.path(), json!({"metadata": {field: value}}))
+            .await;
+        user.is_refused(&line, cause).await;
+        scene
+            .api
+            .patch(&db.path(), json!({"metadata": {field: null}}))
+            .await;
+    }
+    let rule = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "patch", "delete"]});
+    User::with(scene, None, rule)
+        .await
+        .is_refused(&line, "could not create StatefulSet db")
+        .await;
+    user.is_refused(
+        &format!("{line} --manifest-dir /dev/null/x"),
+        "the saved manifest /dev/null/x",
+    )
+    .await;
+
+    let edit = json!({"spec": {"template": {"metadata": {"annotations": {"release": "2"}}}}});
+    scene.api.patch(&db.path(), edit).await;
+    user.is_refused(&line, "middle of a rollout").await;
+    assert_eq!(
+        (requests(&db.claims).await, db.template_request().await),
+        (vec!["1Gi".into(); 3], "1Gi".into())
+    );
+}
+
+#[tokio::test]
+async fn with_wait_an_impossible_size_never_reaches_the_template() {
+    let db = Database::new(json!({}), &[]).await;
+    let (_replica, user) = (
+        db.scene.pod().electing().lead().await,
+        User::admin(&db.scene).await,
+    );
+    user.is_refused(
+        "resize sts/db --size 100Ti --force --wait --update-template --yes",
+        "template was not updated",
+    )
+    .await;
+    assert_eq!(db.template_request().await, "1Gi");
+}
