@@ -120,7 +120,7 @@ impl Gauges {
             )?,
             claims: gauge(
                 "csi_resizer_claims",
-                "Claims with unfinished work. Only the leader reports it.",
+                "Claims with unfinished work. A standby does not report it.",
                 state,
             )?,
             oldest_claim: gauge(

@@ -94,7 +94,7 @@ async fn the_controller_deployment_applies_and_its_arguments_and_probes_work() {
     // Upstream has no `/readyz`, so the way back must take that probe away.
     let line = documented("sh")
         .into_iter()
-        .find(|it| it.contains("readinessProbe"))
+        .find(|it| it.contains("OLD_IMAGE"))
         .unwrap();
     let script = format!(r#"kubectl() {{ command "$0" "$@"; }}; {line}"#);
     let mut shell = Command::new("sh");

@@ -2,6 +2,7 @@
 
 mod answers;
 mod causes;
+mod compatibility;
 mod configuration;
 mod connections;
 mod doctor;
