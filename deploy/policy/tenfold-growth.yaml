@@ -22,13 +22,13 @@ spec:
       expression: string(dyn(object.spec.resources).requests.storage)
     - name: capacity
       expression: string(dyn(oldObject.status).capacity.storage)
-    # It names a size, so that it does not also allow the next slip.
+    # It names the one size that is meant, so that it does not also allow the next slip.
     - name: allowed
       expression: object.metadata.?annotations[?'csi-resizer/allowed-size'].orValue('').trim()
   validations:
     - expression: >-
         quantity(variables.request).asApproximateFloat() <= 10.0 * quantity(variables.capacity).asApproximateFloat() ||
-        (isQuantity(variables.allowed) && !quantity(variables.request).isGreaterThan(quantity(variables.allowed)))
+        (isQuantity(variables.allowed) && quantity(variables.request).compareTo(quantity(variables.allowed)) == 0)
       messageExpression: >-
         variables.request + ' is more than ten times the ' + variables.capacity +
         ' of this claim, and a disk cannot shrink again. If you mean it, annotate the claim with ' +

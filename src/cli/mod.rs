@@ -50,7 +50,7 @@ pub fn from_env() -> Result<Invocation, clap::Error> {
 
 /// `words` start after the program's name.
 pub fn parse(mut words: Vec<OsString>) -> Result<Invocation, clap::Error> {
-    // Upstream refuses the second form, where the first would start it with no Lease.
+    // `--doctor` is for `kubectl exec`: upstream refuses it, where `doctor` would start upstream.
     if words
         .first()
         .is_some_and(|word| word == "doctor" || word == "--doctor")
@@ -61,7 +61,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Invocation, clap::Error> {
         return subcommands::parse("csi-resizer", words);
     }
     let (flags, ignored) = sidecar_flags(words)?;
-    stray::refuse_subcommands(&ignored)
+    stray::check_ignored(&ignored)
         .map_err(|why| clap::Error::raw(ErrorKind::InvalidSubcommand, why + "\n"))?;
     if flags.version {
         return Ok(Invocation::Print(version()));

@@ -20,15 +20,15 @@ pub fn lift_subcommand(words: &mut [OsString]) -> bool {
             return is_subcommand;
         }
         let Some((flag, has_value)) = find(&flags, &word) else {
-            return false;
+            break;
         };
-        // Both take a few flags, and upstream runs with `--kubeconfig=PATH word`.
+        // The sidecar shares flags with the subcommands, and runs with `--kubeconfig=PATH word`.
         may_be_sidecar = is_sidecars(flag.get_long()) && (at == 0 || may_be_sidecar);
         at += 1 + usize::from(
             flag.get_action().takes_values() && !flag.is_require_equals_set() && !has_value,
         );
     }
-    false
+    at > 0 && !may_be_sidecar
 }
 
 /// The flag that `word` gives, and whether the word holds its value too.
@@ -54,8 +54,16 @@ fn find<'a>(flags: &[&'a Arg], word: &str) -> Option<(&'a Arg, bool)> {
     }
 }
 
-/// Refuses the words after the sidecar's flags, if one of them is or resembles a subcommand.
-pub fn refuse_subcommands(ignored: &[String]) -> Result<(), String> {
+/// Refuses the words after the sidecar's flags, if they show that no resizer was meant to start.
+pub fn check_ignored(ignored: &[String]) -> Result<(), String> {
+    let is_dry_run = |word: &String| {
+        word.starts_with('-') && word.trim_start_matches('-').starts_with("dry-run")
+    };
+    if let Some(first) = ignored.first().filter(|_| ignored.iter().any(is_dry_run)) {
+        return Err(format!(
+            "--dry-run would be ignored, since flags end at {first:?}; put it first"
+        ));
+    }
     let names: Vec<_> = names().into_iter().chain(["doctor".into()]).collect();
     let is_value =
         |at: usize| at > 0 && ignored[at - 1].starts_with('-') && !ignored[at - 1].contains('=');

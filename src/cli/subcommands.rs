@@ -131,7 +131,7 @@ struct WaitArgs {
 
 #[derive(Debug, Args)]
 #[command(group = some_target())]
-#[command(group = ArgGroup::new("change").args(["size", "by", "class"]).required(true).multiple(true))]
+#[command(group = ArgGroup::new("change").args(["size", "by", "class", "update_template"]).required(true).multiple(true))]
 struct ResizeArgs {
     #[command(flatten)]
     targets: TargetArgs,
@@ -160,7 +160,7 @@ struct ResizeArgs {
     /// Go on although no resizer holds the driver's Lease
     #[arg(long)]
     skip_leader_check: bool,
-    /// Then make the template match, by deleting the set and creating it again; no pod restarts
+    /// Then make the template match the claims, by deleting the set and creating it again; no pod restarts
     #[arg(long, help_heading = TEMPLATE)]
     update_template: bool,
     /// Do not ask before that

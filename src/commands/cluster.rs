@@ -1,9 +1,9 @@
 //! The cluster and the namespace that the user named.
 
-use super::Error;
+use super::{Error, stateful_set::StatefulSet};
 use crate::{
     api::{
-        Client,
+        ApiError, Client,
         config::{Impersonation, Source},
         path,
         wire::Identity,
@@ -88,6 +88,10 @@ impl Cluster {
         untyped(&self.client, &self.namespace, "apps", "StatefulSet")
     }
 
+    pub async fn stateful_set(&self, name: &str) -> Result<Option<StatefulSet>, ApiError> {
+        Ok(self.stateful_sets().get_opt(name).await?.map(StatefulSet))
+    }
+
     /// A live read.
     pub async fn claim(&self, name: &str) -> Result<Claim, Error> {
         let key = ClaimKey::new(&self.namespace, name);
@@ -117,4 +121,12 @@ impl Cluster {
 pub fn untyped(client: &Client, namespace: &str, group: &str, kind: &str) -> Api<DynamicObject> {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
     Api::namespaced_with(client.json(), namespace, &resource)
+}
+
+/// `None` for what this user may not read. Any other failure stays one.
+pub fn readable<T>(reply: Result<T, impl Into<ApiError>>) -> Result<Option<T>, ApiError> {
+    match reply.map_err(Into::into) {
+        Err(error) if error.is_forbidden() => Ok(None),
+        reply => reply.map(Some),
+    }
 }

@@ -38,9 +38,10 @@ pub struct Facts {
     /// The resources that were needed, and could not be read.
     pub unread: Vec<&'static str>,
 
-    // The rest is read only for claims that were named.
-    /// By name. `None` is a class that does not exist.
+    /// Those of the settled claims, by name. `None` is a class that does not exist.
     pub storage_classes: HashMap<String, Option<StorageClass>>,
+
+    // The rest is read only for claims that were named.
     pub stateful_sets: Vec<StatefulSet>,
     /// A pod that uses the claim, if only one claim was named.
     pub user: Option<DynamicObject>,
@@ -55,7 +56,6 @@ impl Facts {
             client, namespace, ..
         } = cluster;
         let mut facts = Self::gather(client, Some(namespace), claims).await?;
-        facts.storage_classes = storage_classes(client, claims).await;
         if claims.iter().any(Claim::is_settled) {
             facts.stateful_sets = list(&cluster.stateful_sets())
                 .await
@@ -90,10 +90,13 @@ impl Facts {
     ) -> Result<Self, ApiError> {
         let unfinished: Vec<_> = claims.iter().filter(|claim| !claim.is_settled()).collect();
         let now = Timestamp::now().as_second();
+        let storage_classes =
+            storage_classes(client, claims.iter().filter(|claim| claim.is_settled())).await;
         if unfinished.is_empty() {
             return Ok(Self {
                 now,
                 volumes: volumes(client, claims).await.ok(),
+                storage_classes,
                 ..Self::default()
             });
         }
@@ -106,7 +109,7 @@ impl Facts {
         let awaits_node = unfinished.iter().any(|claim| claim.awaits_node());
         let (volumes, leases, warnings, classes, pods) = tokio::join!(
             volumes(client, claims),
-            leadership::leases(client),
+            async { leadership::leases(client).await.ok() },
             Warnings::read(client, namespace, awaits_node),
             async {
                 if needs_classes {
@@ -147,6 +150,7 @@ impl Facts {
             pods,
             warnings,
             unread,
+            storage_classes,
             ..Self::default()
         })
     }
@@ -154,10 +158,9 @@ impl Facts {
 
 pub async fn storage_classes(
     client: &Client,
-    claims: &[Claim],
+    claims: impl Iterator<Item = &Claim>,
 ) -> HashMap<String, Option<StorageClass>> {
     let names: HashSet<_> = claims
-        .iter()
         .filter_map(|claim| claim.storage_class.clone())
         .collect();
     let mut classes = HashMap::new();

@@ -71,7 +71,10 @@ impl Judge<'_> {
 
     fn larger_template(&self, claim: &Claim) -> Option<Advice> {
         self.facts.stateful_sets.iter().find_map(|set| {
-            let template = set.slot(claim.key.name())?.template;
+            let template = set
+                .member(claim.key.name())
+                .filter(|it| !it.is_scaled_down)?
+                .template;
             let size = set.request(template).filter(|size| *size > claim.request)?;
             Some(advice::template_is_larger(
                 claim,

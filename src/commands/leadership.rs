@@ -4,7 +4,7 @@
 
 use super::terminal::age;
 use crate::{
-    api::Client,
+    api::{ApiError, Client},
     election::{self, LeaseName, LeaseRecord},
     model::text,
 };
@@ -110,14 +110,7 @@ pub fn holder(lease: &LeaseName, record: &LeaseRecord) -> Result<String, String>
     }
 }
 
-/// `None` if this user may not list them.
-pub async fn leases(client: &Client) -> Option<Vec<Lease>> {
+pub async fn leases(client: &Client) -> Result<Vec<Lease>, ApiError> {
     let params = ListParams::default().fields("metadata.namespace!=kube-node-lease");
-    Some(
-        Api::<Lease>::all(client.json())
-            .list(&params)
-            .await
-            .ok()?
-            .items,
-    )
+    Ok(Api::<Lease>::all(client.json()).list(&params).await?.items)
 }

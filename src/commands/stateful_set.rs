@@ -8,9 +8,9 @@ use std::{collections::BTreeMap, ops::Deref};
 #[derive(Clone, Debug)]
 pub struct StatefulSet(pub DynamicObject);
 
-/// The place in a set that a claim's name stands for.
+/// What a claim's name says of its place in a set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Slot<'a> {
+pub struct Member<'a> {
     pub template: &'a str,
     pub ordinal: u32,
     /// The set has no pod with this ordinal at present.
@@ -46,7 +46,7 @@ impl StatefulSet {
     }
 
     /// Kubernetes names a set's claims `<template>-<set>-<ordinal>`.
-    pub fn slot<'a>(&self, claim: &'a str) -> Option<Slot<'a>> {
+    pub fn member<'a>(&self, claim: &'a str) -> Option<Member<'a>> {
         let (prefix, digits) = claim.rsplit_once('-')?;
         let ordinal = digits
             .parse::<u32>()
@@ -56,33 +56,17 @@ impl StatefulSet {
         let first = self.data["spec"]["ordinals"]["start"].as_u64().unwrap_or(0);
         let is_scaled_down =
             !(first..first.saturating_add(self.replicas())).contains(&ordinal.into());
-        self.template(template).map(|_| Slot {
+        self.template(template).map(|_| Member {
             template,
             ordinal,
             is_scaled_down,
         })
     }
 
-    /// The slot of a claim that is this set's.
-    ///
-    /// `data-web-db-0` can be template `data` of set `web-db`, or template `data-web` of set `db`.
-    /// A pod mounts its claim by name alone. Where there is no pod, the claim's labels decide,
-    /// since Kubernetes copies the set's selector to each claim that it creates.
-    pub fn member<'a>(
-        &self,
-        claim: &'a str,
-        labels: &BTreeMap<String, String>,
-        sets: &[Self],
-    ) -> Option<Slot<'a>> {
-        let slot = self.slot(claim)?;
-        let is_contradicted = self
-            .selector()
-            .any(|(key, value)| labels.get(key).is_some_and(|it| it != value));
-        let is_labelled = self.selector().all(|(key, _)| labels.contains_key(key));
-        let is_anothers = (sets.iter().filter(|set| set.name_any() != self.name_any()))
-            .filter_map(|set| set.slot(claim))
-            .any(|theirs| !theirs.is_scaled_down || !is_labelled);
-        (!slot.is_scaled_down || !(is_contradicted || is_anothers)).then_some(slot)
+    /// Whether a claim bears the set's selector, which Kubernetes copies to each that it creates.
+    pub fn has_labelled(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector()
+            .all(|(key, value)| labels.get(key).is_some_and(|it| it == value))
     }
 
     pub fn replicas(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! Finds the claims that a command line names.
 
-use super::{Cluster, Error, stateful_set::StatefulSet};
+use super::{Cluster, Error, cluster::readable, stateful_set::StatefulSet};
 use crate::{
     api::{
         ApiError, path,
@@ -32,6 +32,8 @@ pub struct Selection {
     pub claims: Vec<Claim>,
     /// Those that belong to an ordinal that has no pod.
     pub scaled_down: HashSet<ClaimKey>,
+    /// A sentence on each claim that only has the name of a StatefulSet's.
+    pub left_out: Vec<String>,
 }
 
 impl Targets {
@@ -45,13 +47,8 @@ impl Targets {
     pub async fn select(&self, cluster: &Cluster) -> Result<Selection, Error> {
         let mut sets = Vec::new();
         for name in self.set_names() {
-            match cluster
-                .stateful_sets()
-                .get_opt(name)
-                .await
-                .map_err(ApiError::from)?
-            {
-                Some(set) => sets.push(StatefulSet(set)),
+            match cluster.stateful_set(name).await? {
+                Some(set) => sets.push(set),
                 None => return Err(cluster.missing(&format!("StatefulSet {name}")).await),
             }
         }
@@ -112,37 +109,61 @@ impl Targets {
         selection: &mut Selection,
     ) -> Result<(), Error> {
         let (templates, all) = (self.templates(set)?, ListParams::default());
-        // The others only settle a name that two sets could have made.
-        let others = cluster
-            .stateful_sets()
-            .list(&all)
-            .await
+        let sets = readable(cluster.stateful_sets().list(&all).await)?
             .into_iter()
             .flatten();
-        let others: Vec<_> = others.map(StatefulSet).collect();
-        let labelled = cluster
+        let others: Vec<_> = sets
+            .map(StatefulSet)
+            .filter(|other| other.name_any() != set.name_any())
+            .collect();
+        let metadata = cluster
             .claims()
             .list_metadata(&all)
             .await
             .map_err(ApiError::from)?;
-        let slots: HashMap<_, _> = (labelled.iter())
-            .filter_map(|claim| {
-                let name = claim.metadata.name.as_deref()?;
-                Some((name, set.member(name, claim.labels(), &others)?))
-            })
-            .filter(|(_, slot)| templates.contains(&slot.template))
+        let mut claims: HashMap<_, _> = (list(cluster, "").await?.into_iter())
+            .map(|claim| (claim.key.name().to_owned(), claim))
             .collect();
-        let mut members: Vec<_> = (list(cluster, "").await?.into_iter())
-            .filter_map(|claim| Some((*slots.get(claim.key.name())?, claim)))
-            .collect();
+        let mut members = Vec::new();
+        for item in &metadata {
+            let name = item.metadata.name.as_deref().unwrap_or_default();
+            let member = set
+                .member(name)
+                .filter(|member| templates.contains(&member.template));
+            let Some((member, claim)) = member.zip(claims.remove(name)) else {
+                continue;
+            };
+            // A pod mounts its claim by name alone. With no pod, a name proves little:
+            // `data-web-db-0` could be of the set `web-db` or of `db`, and `data-db-2024` a backup.
+            let is_anothers = |other: &StatefulSet| {
+                other
+                    .member(name)
+                    .is_some_and(|it| !it.is_scaled_down || other.has_labelled(item.labels()))
+            };
+            let doubt = match member.is_scaled_down {
+                true if others.iter().any(is_anothers) => Some("is another set's"),
+                true if !set.has_labelled(item.labels()) => {
+                    Some("lacks the labels of the set's selector")
+                }
+                true if !claim.bound => Some("is not bound"),
+                _ => None,
+            };
+            match doubt {
+                Some(why) => selection.left_out.push(format!(
+                    "{name} is left out: it has no pod in {}, and {why}.",
+                    set.name_any()
+                )),
+                None => members.push((member, claim)),
+            }
+        }
         if members.is_empty() {
             return Err(format!("StatefulSet {} has no claims yet", set.name_any()).into());
         }
-        members.sort_by_key(|(slot, _)| *slot);
-        for (slot, claim) in members {
+        members.sort_by_key(|(member, _)| *member);
+        for (member, claim) in members {
             selection
                 .scaled_down
-                .extend(slot.is_scaled_down.then(|| claim.key.clone()));
+                .extend(member.is_scaled_down.then(|| claim.key.clone()));
             selection.claims.push(claim);
         }
         Ok(())

@@ -157,6 +157,7 @@ impl Waiter<'_> {
             Selection {
                 claims,
                 scaled_down,
+                ..
             },
         ) = (self.cluster, &self.selection);
         let facts = Facts::gather(&cluster.client, Some(&cluster.namespace), claims).await?;

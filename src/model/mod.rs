@@ -38,7 +38,7 @@ pub use volume::{ClaimRef, Volume, VolumeEdit};
 
 /// Annotations that kubelet and other controllers read or write.
 pub mod annotation {
-    /// On a claim, the size up to which the policy in `deploy/policy` lets it grow in one step.
+    /// On a claim, a size that the policy in `deploy/policy` allows although it is over tenfold.
     pub const ALLOWED_SIZE: &str = "csi-resizer/allowed-size";
     pub const STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
     pub const STORAGE_RESIZER: &str = "volume.kubernetes.io/storage-resizer";

@@ -87,6 +87,11 @@ async fn a_bad_value_exits_2_and_names_the_flag() {
         (&["--leader-election", "true", "wiat"], "did you mean wait?"),
         (&["--kubeconfig=K", "doctr"], "did you mean doctor?"),
         (&["-n", "demo", "nonsense"], "nonsense"),
+        (&["-n", "demo"], "subcommand"),
+        (
+            &["--leader-election", "true", "--dry-run"],
+            "--dry-run would be ignored",
+        ),
         (&["resize", "data", "--size", "20"], "20Gi?"),
         (&["resize", "data", "--size", "20GB"], "20Gi?"),
         (&["resize", "data", "--by", "500m"], "500Mi?"),

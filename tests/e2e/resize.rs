@@ -131,6 +131,9 @@ async fn slips_are_refused_with_their_likely_meaning_and_an_impossible_request_m
         )
         .await;
     }
+    scene.claim("small", "10Gi").await;
+    user.is_refused("resize data small --size 20Gi", "To grow only the others")
+        .await;
     user.succeeds("resize data --size 1000Gi --dry-run").await;
     assert_eq!(request(&pvc.get().await), "100Gi");
 
@@ -284,6 +287,25 @@ async fn a_second_run_finishes_an_interrupted_one_and_a_rivals_edit_is_never_ove
 }
 
 #[tokio::test]
+async fn a_lost_reply_or_a_busy_server_neither_stops_the_edits_nor_repeats_one() {
+    let scene = scene().await;
+    let ((user, relay), claims) = (relayed(&scene).await, scene.claims("data", 2).await);
+    let mut faults = vec![Fault::LoseReply(504), Fault::Refuse(429)];
+    relay.set_rule(move |it| {
+        (it.method == "PATCH" && !it.uri.contains("dryRun"))
+            .then(|| faults.pop())
+            .flatten()
+    });
+    user.succeeds("resize data0 data1 --by 1Gi --skip-leader-check")
+        .await;
+    assert_eq!(requests(&claims).await, ["2Gi"; 2]);
+
+    relay.set_rule(|it| it.uri.contains("/leases").then_some(Fault::Refuse(503)));
+    user.is_refused("resize data0 --size 3Gi", "injected fault")
+        .await;
+}
+
+#[tokio::test]
 async fn on_a_terminal_the_progress_is_redrawn_in_place() {
     let scene = scene().await;
     let (_replica, user) = (
@@ -354,6 +376,7 @@ async fn the_policy_refuses_a_tenfold_growth_unless_the_claim_is_annotated_for_i
         ("1001Gi", None, true),
         ("2Ti", Some("2Ti"), false),
         ("3Ti", Some("2Ti"), true),
+        ("2Ti", Some("150Ti"), true),
         ("2Ti", Some("true"), true),
     ] {
         assert_eq!(

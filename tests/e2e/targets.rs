@@ -48,12 +48,26 @@ async fn a_sets_claims_include_scaled_down_ones_and_never_another_sets() {
             .await,
     );
 
+    others.push(scene.claim("data-db-20241224", "1Gi").await);
+    let unbound = scene
+        .claim_with(
+            "data-db-7",
+            "1Gi",
+            json!({"metadata": {"labels": {"app": "db"}}}),
+            json!({}),
+        )
+        .await;
+    unbound.set_status(json!({"phase": "Pending"})).await;
+
     let names = ours
         .iter()
         .map(|pvc| format!("persistentvolumeclaim/{}\n", pvc.name))
         .collect::<String>();
     assert_eq!(user.succeeds("status sts/db -o name").await, names);
-    assert_eq!(user.succeeds("-l app=db -o name status").await, names);
+    assert_eq!(
+        user.succeeds("-l app=db -o name status").await,
+        names + "persistentvolumeclaim/data-db-7\n"
+    );
     user.is_refused("resize sts/db --size 2Gi", "choose one with --template")
         .await;
     user.is_refused(
@@ -72,7 +86,10 @@ async fn a_sets_claims_include_scaled_down_ones_and_never_another_sets() {
         out.contains("data-db-0 has 2Gi") && out.contains("data-db-2 is scaled down"),
         "{out}"
     );
-    assert!(out.contains("Pass --update-template"), "{out}");
+    assert!(
+        out.contains("Pass --update-template") && out.contains("data-db-20241224 is left out"),
+        "{out}"
+    );
     assert_eq!(requests(&ours).await, ["2Gi"; 3]);
     assert!(requests(&others).await.iter().all(|size| size == "1Gi"));
     user.is_refused("wait -l app=db --timeout 0", "timed out")
@@ -160,6 +177,15 @@ async fn status_prints_each_format_and_watches() {
         .map(|it| &it["state"])
         .collect();
     assert_eq!(states, ["Infeasible", "Done"]);
+
+    let gone =
+        json!({"metadata": {"labels": {"class": "gone"}}, "spec": {"storageClassName": "gone"}});
+    scene.claim_with("fixed", "1Gi", gone, json!({})).await;
+    assert!(
+        user.succeeds("status -l class=gone")
+            .await
+            .contains("NotExpandable")
+    );
 
     let watching = user.spawn("status -w");
     wait::until_true("the table", || watching.log().contains("huge")).await;

@@ -242,22 +242,56 @@ async fn a_set_that_was_left_deleted_is_named_and_then_restored() {
     user.is_refused(&format!("{GROW} --yes"), "StatefulSet db is saved in")
         .await;
     relay.heal();
-    user.is_refused(
+    for line in [
         "resize sts/db --size 2Gi",
-        "run this with --update-template",
-    )
-    .await;
-    user.is_refused(
         "resize sts/db --by 1Gi --update-template --yes",
-        "and --size",
-    )
-    .await;
-    user.succeeds(&format!("{} --yes", GROW.replace("2Gi", "3Gi")))
-        .await;
+    ] {
+        user.is_refused(line, "with --update-template and without --by")
+            .await;
+    }
+    let out = user.succeeds("resize sts/db --update-template --yes").await;
+    assert!(out.contains("The set does not exist"), "{out}");
     assert_eq!(
         (db.template_request().await, db.essentials().await),
-        ("3Gi".into(), before)
+        ("2Gi".into(), before)
     );
+}
+
+#[tokio::test]
+async fn the_retention_policy_comes_back_without_the_file_unless_its_owner_has_chosen_retain_since()
+{
+    for policy in ["Delete", "Retain"] {
+        let mut db = Database::new(json!({}), &["--server-side"]).await;
+        let (user, relay) = relayed(&db.scene).await;
+        let mut deletes = 0;
+        // The first is the dry run.
+        relay.set_rule(move |it| {
+            deletes += usize::from(it.method == "DELETE");
+            (it.method == "DELETE" && deletes > 1).then_some(Fault::Refuse(403))
+        });
+        user.is_refused(&format!("{GROW} --yes"), "StatefulSet db is saved in")
+            .await;
+        if policy == "Retain" {
+            db.manifest["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] =
+                policy.into();
+            db.apply(&["--server-side"]).await;
+        }
+        let out = User::admin(&db.scene)
+            .await
+            .succeeds(&format!("{GROW} --yes"))
+            .await;
+        assert_eq!(
+            out.contains("puts back whenDeleted: Delete"),
+            policy == "Delete",
+            "{out}"
+        );
+        let set = db.scene.api.get(&db.path()).await;
+        assert_eq!(
+            set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"],
+            policy
+        );
+        assert_eq!(set["metadata"]["annotations"], json!({"note": "kept"}));
+    }
 }
 
 #[tokio::test]
@@ -298,6 +332,13 @@ async fn a_set_that_may_not_be_replaced_is_refused_before_any_claim_is_edited() 
         .await
         .is_refused(&line, "could not create StatefulSet db")
         .await;
+    let (unlucky, relay) = relayed(scene).await;
+    let mut creates = 0;
+    relay.set_rule(move |it| {
+        creates += usize::from(it.method == "POST");
+        (it.method == "POST" && creates > 1).then_some(Fault::Refuse(503))
+    });
+    unlucky.is_refused(&line, "injected fault").await;
     user.is_refused(
         &format!("{line} --manifest-dir /dev/null/x"),
         "the saved manifest /dev/null/x",

@@ -2,10 +2,11 @@
 
 use super::{Findings, Options, edit, plan::Edit, quota};
 use crate::{
-    api::ApiError,
     cache::classes,
     commands::{
-        Cluster, Error, facts,
+        Cluster, Error,
+        cluster::readable,
+        facts,
         leadership::{self, Leadership},
     },
     model::{Classes, Volume},
@@ -36,20 +37,15 @@ pub async fn check(
     let client = &cluster.client;
     let claims: Vec<_> = edits.iter().map(|edit| edit.claim.clone()).collect();
     let quotas = Api::<ResourceQuota>::namespaced(client.json(), &cluster.namespace);
-    let quotas = readable(
-        quotas
-            .list(&ListParams::default())
-            .await
-            .map_err(ApiError::from),
-    )?;
+    let quotas = readable(quotas.list(&ListParams::default()).await)?;
     let surroundings = Surroundings {
         volumes: readable(facts::volumes(client, &claims).await)?,
-        storage_classes: facts::storage_classes(client, &claims).await,
+        storage_classes: facts::storage_classes(client, claims.iter()).await,
         classes: match options.class {
             Some(_) => readable(classes::list(client).await)?,
             None => None,
         },
-        leases: leadership::leases(client).await,
+        leases: readable(leadership::leases(client).await)?,
     };
     let unchecked = [
         (
@@ -75,13 +71,12 @@ pub async fn check(
         let name = edit.claim.key.name();
         match surroundings.allow(edit, options) {
             Err(why) => findings.refusals.push(why),
-            Ok(()) => match edit::send(cluster, edit, true).await {
-                Err(error) if error.is_transient() => return Err(error.into()),
-                Err(error) => findings
+            Ok(()) => {
+                let refusal = edit::send(cluster, edit, true).await.err();
+                findings
                     .refusals
-                    .push(format!("{name}: the API server refuses the edit: {error}")),
-                Ok(()) => {}
-            },
+                    .extend(refusal.map(|why| format!("{name}: {why}")));
+            }
         }
     }
     findings.refusals.extend(
@@ -91,13 +86,6 @@ pub async fn check(
             .flat_map(|quota| quota::excesses(quota, edits)),
     );
     Ok(())
-}
-
-fn readable<T>(reply: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
-    match reply {
-        Err(error) if error.is_forbidden() => Ok(None),
-        reply => reply.map(Some),
-    }
 }
 
 impl Surroundings {

@@ -10,12 +10,16 @@ mod template;
 
 pub use plan::Growth;
 
-use super::{Cluster, Error, Targets, render::Columns, targets::Selection, terminal, wait};
+use super::{
+    Cluster, Error, Targets, render::Columns, stateful_set::StatefulSet, targets::Selection,
+    terminal, wait,
+};
 use crate::model::{Claim, text};
 use kube::ResourceExt;
 use plan::Edit;
 use recreate::Recreation;
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use saved::SavedManifest;
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, time::Duration};
 use template::TemplateEdit;
 
 #[derive(Debug)]
@@ -45,13 +49,7 @@ pub(super) async fn resize(
     targets: &Targets,
     options: &Options,
 ) -> Result<ExitCode, Error> {
-    let mut recreations = Vec::<Recreation>::new();
-    for name in targets.set_names() {
-        if recreations.iter().all(|it| it.set().name_any() != name) {
-            recreations.push(Recreation::open(cluster, name, options).await?);
-        }
-    }
-    let sets: Vec<_> = recreations.iter().map(|it| it.set().clone()).collect();
+    let (sets, recreations) = read_sets(cluster, targets, options).await?;
     for set in &sets {
         if let templates @ [_, _, ..] = &targets.templates(set)?[..] {
             let (name, templates) = (set.name_any(), templates.join(", "));
@@ -63,20 +61,23 @@ pub(super) async fn resize(
     }
     let selection = targets.select_with(cluster, &sets).await?;
 
-    let mut findings = Findings::default();
+    let mut findings = Findings {
+        notes: selection.left_out.clone(),
+        ..Findings::default()
+    };
     let edits = plan(&selection, options, &mut findings)?;
-    let mut templates = Vec::new();
-    for recreation in recreations {
-        let template = targets.templates(recreation.set())?[0];
-        let edit = TemplateEdit::new(recreation.set(), template, &edits, options);
+    let (mut templates, mut recreations) = (Vec::new(), recreations.into_iter());
+    for set in &sets {
+        let edit = TemplateEdit::new(set, targets.templates(set)?[0], &edits, options);
         findings
             .notes
-            .extend(edit.advice(recreation.set(), options.update_template));
-        if options.update_template && recreation.has_work(&edit) {
+            .extend(edit.advice(set, options.update_template));
+        if let Some(recreation) = recreations.next().filter(|it| it.has_work(&edit)) {
             terminal::print(&format!("\n{}", recreation.describe(&edit)))?;
-            findings
-                .refusals
-                .extend(recreation.check(&edit).await.err().map(|it| it.to_string()));
+            match recreation.check(&edit).await {
+                Ok(note) => findings.notes.extend(note),
+                Err(why) => findings.refusals.push(why.to_string()),
+            }
             templates.push((recreation, edit));
         }
     }
@@ -94,7 +95,7 @@ pub(super) async fn resize(
         return Ok(ExitCode::SUCCESS);
     }
 
-    // A set that an earlier run left deleted must not also wait for the disks.
+    // An interrupted run may have left its set deleted. That comes first, as --wait can take minutes.
     let (interrupted, new): (Vec<_>, _) = templates
         .into_iter()
         .partition(|(it, _)| it.is_interrupted());
@@ -125,6 +126,44 @@ pub(super) async fn resize(
     Ok(ExitCode::SUCCESS)
 }
 
+/// Each set once. With `--update-template`, each has a [`Recreation`], in the same order.
+async fn read_sets<'a>(
+    cluster: &'a Cluster,
+    targets: &Targets,
+    options: &Options,
+) -> Result<(Vec<StatefulSet>, Vec<Recreation<'a>>), Error> {
+    let (mut sets, mut recreations) = (Vec::new(), Vec::new());
+    for name in targets.set_names().collect::<BTreeSet<_>>() {
+        let file = SavedManifest::new(options.manifest_dir.as_deref(), cluster, name);
+        let unfinished = file
+            .as_ref()
+            .map(SavedManifest::path)
+            .ok()
+            .filter(|path| path.exists());
+        // With --by, the claims would grow a second time.
+        let may_finish =
+            options.update_template && matches!(options.growth, None | Some(Growth::To(_)));
+        match (cluster.stateful_set(name).await?, unfinished) {
+            (live, Some(path)) if !may_finish && (live.is_none() || options.update_template) => {
+                return Err(format!(
+                    "an interrupted run saved StatefulSet {name} in {}. To finish it, run this with \
+                     --update-template and without --by. To give it up, remove that file",
+                    path.display()
+                )
+                .into());
+            }
+            _ if options.update_template => {
+                let recreation = Recreation::open(cluster, name, file?).await?;
+                sets.push(recreation.set().clone());
+                recreations.push(recreation);
+            }
+            (Some(set), _) => sets.push(set),
+            (None, _) => return Err(cluster.missing(&format!("StatefulSet {name}")).await),
+        }
+    }
+    Ok((sets, recreations))
+}
+
 /// Prints what would happen to each claim, and returns the edits that are not refused.
 fn plan(
     selection: &Selection,
@@ -134,7 +173,10 @@ fn plan(
     let mut rows = vec![["CLAIM", "SIZE", "CLASS", ""].map(String::from).into()];
     let mut edits = Vec::new();
     for claim in &selection.claims {
-        let (name, edit) = (claim.key.name(), Edit::plan(claim, options));
+        let (name, edit) = (
+            claim.key.name(),
+            Edit::plan(claim, &selection.claims, options),
+        );
         let remark = match &edit {
             Err(_) => "refused",
             Ok(edit) if !edit.changes() => "unchanged",
@@ -164,7 +206,7 @@ fn changes(claim: &Claim, edit: Option<&Edit>) -> [String; 2] {
 
 impl Findings {
     fn tell(&self) -> Result<(), Error> {
-        let mut told = std::collections::HashSet::new();
+        let mut told = BTreeSet::new();
         let (label, lines) = if self.refusals.is_empty() {
             ("Note", &self.notes)
         } else {

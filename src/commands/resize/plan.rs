@@ -24,8 +24,9 @@ pub struct Edit {
 }
 
 impl Edit {
-    /// The error says why the wish is refused, and what was probably meant.
-    pub fn plan(claim: &Claim, options: &Options) -> Result<Self, String> {
+    /// For one of `all` the targets. The error says why the wish is refused, and what was probably
+    /// meant.
+    pub fn plan(claim: &Claim, all: &[Claim], options: &Options) -> Result<Self, String> {
         let size = options
             .growth
             .map(|growth| growth.target(claim))
@@ -49,7 +50,7 @@ impl Edit {
                     .map(|it| format!(" Did you mean {it}?"))
                     .unwrap_or_default()
             )),
-            Some(size) => refuse_shrinking(claim, size).map(|()| edit),
+            Some(size) => refuse_shrinking(claim, all, size).map(|()| edit),
             None => Ok(edit),
         }
     }
@@ -60,6 +61,15 @@ impl Edit {
 
     pub fn new_request(&self) -> Quantity {
         self.size.unwrap_or(self.claim.request)
+    }
+
+    /// The claim as it will be.
+    pub fn edited(&self) -> Claim {
+        Claim {
+            request: self.new_request(),
+            class: self.class.clone().or(self.claim.class.clone()),
+            ..self.claim.clone()
+        }
     }
 
     pub fn is_tenfold(&self) -> bool {
@@ -110,12 +120,18 @@ fn disk(claim: &Claim) -> Quantity {
     }
 }
 
-fn refuse_shrinking(claim: &Claim, size: Quantity) -> Result<(), String> {
-    let disk = disk(claim);
-    if size < disk {
-        let meant = likely(size, claim).map_or(format!("--by {size}"), |it| it.to_string());
+fn refuse_shrinking(claim: &Claim, all: &[Claim], size: Quantity) -> Result<(), String> {
+    if size < disk(claim) {
+        let advice = match likely(size, claim) {
+            _ if all.iter().any(|other| disk(other) <= size) => {
+                "To grow only the others, name them".into()
+            }
+            Some(meant) => format!("Did you mean {meant}?"),
+            None => format!("Did you mean --by {size}?"),
+        };
         Err(format!(
-            "{size} is less than the {disk} that it has, and a disk cannot shrink. Did you mean {meant}?"
+            "{size} is less than the {} that it has, and a disk cannot shrink. {advice}",
+            disk(claim)
         ))
     } else if size < claim.request && size == claim.resize.capacity {
         Err(format!(

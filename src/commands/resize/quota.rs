@@ -14,12 +14,8 @@ pub fn excesses(quota: &ResourceQuota, edits: &[Edit]) -> Vec<String> {
             .map(|all| all.as_ref()?.get(resource)?.0.parse::<Quantity>().ok());
         let (hard, used) = hard.zip(used)?;
         let added = |edit: &Edit| {
-            let edited = Claim {
-                request: edit.new_request(),
-                class: edit.class.clone().or(edit.claim.class.clone()),
-                ..edit.claim.clone()
-            };
-            charge(quota, resource, &edited).plus(charge(quota, resource, &edit.claim).times(-1))
+            charge(quota, resource, &edit.edited())
+                .plus(charge(quota, resource, &edit.claim).times(-1))
         };
         let needed = edits
             .iter()

@@ -1,6 +1,6 @@
 //! The file that holds a StatefulSet's manifest while the set itself is deleted.
 
-use crate::commands::{Cluster, Error, stateful_set::StatefulSet};
+use crate::commands::{Cluster, Error, stateful_set::StatefulSet, terminal};
 use std::{
     fs,
     io::{ErrorKind, Write},
@@ -48,6 +48,16 @@ impl SavedManifest {
         };
         let set = serde_json::from_str(text.trim_start_matches('\u{feff}'));
         Ok(Some(StatefulSet(set.map_err(|error| self.failed(&error))?)))
+    }
+
+    /// Since it was written, as kubectl shows an age.
+    pub fn age(&self) -> String {
+        let written = fs::metadata(self.path()).and_then(|it| it.modified());
+        let age = written
+            .ok()
+            .and_then(|time| time.elapsed().ok())
+            .unwrap_or_default();
+        terminal::age(age.as_secs().try_into().unwrap_or(i64::MAX))
     }
 
     /// Fails if the file could not be written.

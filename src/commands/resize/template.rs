@@ -1,12 +1,17 @@
 //! A StatefulSet's new manifest, and whether the set may be replaced by it. It reads nothing.
 
-use super::{Options, plan::Edit};
+use super::{Options, edit::FIELD_MANAGER, plan::Edit};
 use crate::{commands::stateful_set::StatefulSet, model::Quantity};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
     ResourceExt,
     api::{DynamicObject, ObjectMeta},
 };
-use serde_json::json;
+use serde_json::{Value, json};
+
+const POLICY: &str = "persistentVolumeClaimRetentionPolicy";
+/// On a set that is about to be replaced, the `whenDeleted` policy that its user gave it.
+const HELD: &str = "csi-resizer/when-deleted";
 
 /// The label or annotation that a tool leaves on what it manages, and what its value names.
 /// A tool that drives another comes before it.
@@ -26,17 +31,16 @@ pub struct TemplateEdit {
 }
 
 impl TemplateEdit {
-    /// With `--by` the claims can differ, and the template follows the largest.
+    /// The template follows the largest claim, unless only a class was asked for.
     pub fn new(set: &StatefulSet, template: &str, edits: &[Edit], options: &Options) -> Self {
         let is_member = |edit: &&Edit| {
-            set.slot(edit.claim.key.name())
-                .is_some_and(|slot| slot.template == template)
+            set.member(edit.claim.key.name())
+                .is_some_and(|it| it.template == template)
         };
+        let largest = edits.iter().filter(is_member).map(Edit::new_request).max();
         Self {
             template: template.into(),
-            size: options
-                .growth
-                .and(edits.iter().filter(is_member).map(Edit::new_request).max()),
+            size: largest.filter(|_| options.growth.is_some() || options.class.is_none()),
             class: options.class.clone(),
         }
     }
@@ -45,8 +49,10 @@ impl TemplateEdit {
         let class = set
             .template(&self.template)
             .map(|it| &it["spec"]["volumeAttributesClassName"]);
-        self.size
-            .is_none_or(|size| set.request(&self.template) == Some(size))
+        !is_held(set)
+            && self
+                .size
+                .is_none_or(|size| set.request(&self.template) == Some(size))
             && self
                 .class
                 .as_ref()
@@ -55,8 +61,19 @@ impl TemplateEdit {
 
     /// The set with this edit, less what the API server fills in. It keeps the UID, which tells a
     /// later run which set it replaces, and which a create ignores.
-    pub fn manifest(&self, StatefulSet(set): &StatefulSet) -> StatefulSet {
-        let mut spec = set.data["spec"].clone();
+    pub fn manifest(&self, set: &StatefulSet) -> StatefulSet {
+        let (mut spec, mut metadata) = (set.data["spec"].clone(), set.metadata.clone());
+        if restores_deletion(set) {
+            spec[POLICY]["whenDeleted"] = "Delete".into();
+        }
+        metadata
+            .annotations
+            .iter_mut()
+            .for_each(|all| drop(all.remove(HELD)));
+        metadata
+            .managed_fields
+            .iter_mut()
+            .for_each(|all| all.retain(|it| !is_ours(it)));
         let templates = spec["volumeClaimTemplates"]
             .as_array_mut()
             .into_iter()
@@ -77,7 +94,7 @@ impl TemplateEdit {
             annotations,
             managed_fields,
             ..
-        } = set.metadata.clone();
+        } = metadata;
         StatefulSet(DynamicObject {
             types: set.types.clone(),
             metadata: ObjectMeta {
@@ -91,6 +108,16 @@ impl TemplateEdit {
             },
             data: json!({"spec": spec}),
         })
+    }
+
+    /// The flags that make a later run finish this edit, whatever flags this one had.
+    pub fn flags(&self) -> String {
+        let class = self.class.as_ref().map(|class| format!(" --class {class}"));
+        format!(
+            "--template {} --update-template{}",
+            self.template,
+            class.unwrap_or_default()
+        )
     }
 
     /// Such as `the template data to 20Gi and the class fast`.
@@ -160,7 +187,7 @@ impl TemplateEdit {
             ))
         } else {
             is_mid_rollout(set).then(|| {
-                format!("StatefulSet {name} is in the middle of a rollout, which a new set would not resume; let it finish")
+                format!("StatefulSet {name} is in the middle of a rollout, which a new set would not resume. Let it finish, or leave out --update-template to grow only the claims")
             })
         }
     }
@@ -186,13 +213,42 @@ fn is_mid_rollout(set: &StatefulSet) -> bool {
     let status = &set.data["status"];
     let [pods, updated] =
         ["replicas", "updatedReplicas"].map(|count| status[count].as_u64().unwrap_or(0));
-    // With OnDelete, the current revision never moves.
-    let is_rolling = set.data["spec"]["updateStrategy"]["type"] != "OnDelete"
-        && status["currentRevision"] != status["updateRevision"];
-    is_rolling || updated < pods || pods > set.replicas()
+    let is_replacing_a_pod =
+        pods < set.replicas() && status["currentRevision"] != status["updateRevision"];
+    updated < pods || pods > set.replicas() || is_replacing_a_pod
 }
 
 /// Whether Kubernetes deletes the set's claims with it.
 pub fn deletes_claims(set: &StatefulSet) -> bool {
-    set.data["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete"
+    set.data["spec"][POLICY]["whenDeleted"] == "Delete"
+}
+
+/// The patch that stops that. Its annotation lets any later run put the policy back.
+pub fn hold_claims(set: &StatefulSet) -> Value {
+    json!({
+        "metadata": {"resourceVersion": set.resource_version(), "annotations": {HELD: "Delete"}},
+        "spec": {POLICY: {"whenDeleted": "Retain"}},
+    })
+}
+
+pub fn is_held(set: &StatefulSet) -> bool {
+    set.annotations().contains_key(HELD)
+}
+
+/// Whether the set's Retain is from [`hold_claims`], and nobody else has asked for it since.
+pub fn restores_deletion(set: &StatefulSet) -> bool {
+    let sets_policy = |manager: &ManagedFieldsEntry| {
+        let fields = manager.fields_v1.as_ref();
+        fields.is_some_and(|it| it.0["f:spec"][format!("f:{POLICY}")]["f:whenDeleted"].is_object())
+    };
+    is_held(set)
+        && set
+            .managed_fields()
+            .iter()
+            .filter(|it| sets_policy(it))
+            .all(is_ours)
+}
+
+pub fn is_ours(manager: &ManagedFieldsEntry) -> bool {
+    manager.manager.as_deref() == Some(FIELD_MANAGER)
 }
