@@ -3,9 +3,11 @@
 
 mod chart;
 mod cloud;
+mod dry_run;
 mod ebs;
 mod gce;
 mod monitoring;
+mod release;
 mod rollout;
 mod upstream;
 
