@@ -140,13 +140,21 @@ impl Targets {
                     .member(name)
                     .is_some_and(|it| !it.is_scaled_down || other.has_labelled(item.labels()))
             };
-            let doubt = match member.is_scaled_down {
-                true if others.iter().any(is_anothers) => Some("is another set's"),
-                true if !set.has_labelled(item.labels()) => {
-                    Some("lacks the labels of the set's selector")
-                }
-                true if !claim.bound => Some("is not bound"),
-                _ => None,
+            let is_owned = item
+                .owner_references()
+                .iter()
+                .any(|owner| set.uid().as_ref() == Some(&owner.uid));
+            let doubt = if !member.is_scaled_down {
+                None
+            } else if !claim.bound {
+                Some("is not bound")
+            } else if is_owned {
+                None
+            } else if others.iter().any(is_anothers) {
+                Some("is another set's")
+            } else {
+                (!set.has_labelled(item.labels()))
+                    .then_some("lacks the labels of the set's selector")
             };
             match doubt {
                 Some(why) => selection.left_out.push(format!(

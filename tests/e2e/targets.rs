@@ -17,11 +17,16 @@ async fn a_sets_claims_include_scaled_down_ones_and_never_another_sets() {
         scene.pod().electing().lead().await,
         User::admin(&scene).await,
     );
-    scene
+    let set = scene
         .api
         .create(&scene.stateful_set("db", 1, &["data", "data-web", "data-old"], "1Gi"))
         .await;
     let ours = scene.set_claims("db", "data", 3, "1Gi").await;
+    // One that was made by hand has no labels.
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": set["metadata"]["uid"]});
+    ours[1]
+        .edit(json!({"metadata": {"labels": null, "ownerReferences": [owner]}}))
+        .await;
     let mut others = vec![
         scene.claim("data-db-01", "1Gi").await,
         scene.claim("data-db-backup", "1Gi").await,
@@ -66,7 +71,9 @@ async fn a_sets_claims_include_scaled_down_ones_and_never_another_sets() {
     assert_eq!(user.succeeds("status sts/db -o name").await, names);
     assert_eq!(
         user.succeeds("-l app=db -o name status").await,
-        names + "persistentvolumeclaim/data-db-7\n"
+        ["0", "2", "7"]
+            .map(|ordinal| format!("persistentvolumeclaim/data-db-{ordinal}\n"))
+            .concat()
     );
     user.is_refused("resize sts/db --size 2Gi", "choose one with --template")
         .await;
