@@ -17,9 +17,9 @@ COPY testbed testbed
 COPY tests tests
 ARG COMMIT
 # Static, with its relocations packed, which saves a megabyte of memory. `cargo benchmark` links it the same way.
-# The date and the paths are fixed as in .ci/release, so that both give the same bytes.
+# The variables are set as in .ci/release, so that both give the same bytes.
 RUN target=$(cat /cpu)-unknown-linux-gnu \
- && SOURCE_DATE_EPOCH=0 CSI_RESIZER_COMMIT=$COMMIT \
+ && SOURCE_DATE_EPOCH=0 CFLAGS=-DOPENSSL_NO_VALGRIND_CHECK CSI_RESIZER_COMMIT=$COMMIT \
     RUSTFLAGS="--remap-path-prefix=$CARGO_HOME=/cargo --remap-path-prefix=/src/target=/target" \
     cargo auditable rustc --release --locked --bin csi-resizer --target "$target" \
       --config "target.$target.linker='$(cat /cpu)-linux-gnu-gcc'" -- \
