@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use std::{collections::BTreeMap, time::Instant};
 use testbed::{
     balancer::Balancer,
+    manifests,
     objects::text,
     process::{Process, Signal},
     relay::{Fault, Relay},
@@ -166,6 +167,24 @@ impl<'a> Storm<'a> {
 
     pub fn calm(&mut self) -> Result<()> {
         (0..3).try_for_each(|index| self.heal(index))
+    }
+
+    /// Copies the logs out of the scratch folders, which go when the run ends.
+    pub fn keep_logs(&self) -> Result<()> {
+        let folder = manifests::repository().join(format!("target/soak-{}", std::process::id()));
+        std::fs::create_dir_all(&folder)?;
+        for port in [self.scene.plane.port, self.second_server.0] {
+            let name = format!("audit-{port}.log");
+            std::fs::copy(self.scene.plane.folder.join(&name), folder.join(name))?;
+        }
+        for replica in &self.replicas {
+            std::fs::write(folder.join(format!("{}.log", replica.id())), replica.log())?;
+        }
+        println!(
+            "The audit logs and the replicas' logs are in {}.",
+            folder.display()
+        );
+        Ok(())
     }
 
     pub fn survivor_memory(&self) -> f64 {

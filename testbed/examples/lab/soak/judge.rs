@@ -1,4 +1,8 @@
 //! The invariants, judged from the audit log and the driver's record alone.
+//!
+//! The log can lack a write that was stored: an API server that loses its client logs 504, and one
+//! that is killed logs nothing. The resizer's next write shows such a gap, since its precondition is
+//! a version that the log lacks. What falls into a gap is counted, and not judged.
 
 use super::LEASE;
 use anyhow::{Result, ensure};
@@ -41,17 +45,33 @@ pub async fn record(scene: &Scene, api_restarts: &[Timestamp]) -> Result<()> {
     let work: Vec<_> = work
         .chain(calls.iter().map(|call| (call.replica.as_str(), call.at)))
         .collect();
+    let (mut unjudged, last_lease) = (0, scene.api.get(&scene.lease_path()).await);
+    let cut_off: Vec<_> = requests
+        .iter()
+        .filter(|it| it.is_write() && it.code == 504)
+        .collect();
     for (account, time) in &work {
-        let holder = lease
+        let at = lease
             .iter()
-            .rfind(|write| write.received <= *time)
-            .map(|write| write.account.as_str());
+            .rposition(|write| write.received <= *time)
+            .unwrap_or(0);
+        let (known, next) = (lease[at], lease.get(at + 1));
+        if known.account == *account && known.received <= *time {
+            continue;
+        }
+        let since = known.received..=*time;
+        let may_hold = api_restarts.iter().any(|restart| since.contains(restart))
+            || cut_off.iter().any(|it| {
+                it.resource == "leases" && it.account == *account && since.contains(&it.received)
+            });
+        let is_gap = version_of(next.map_or(&last_lease, |next| &next.sent)) != version(known);
         ensure!(
-            holder == Some(account),
-            "{account} acted at {time}, while {holder:?} held the Lease"
+            may_hold && is_gap,
+            "{account} acted at {time}, while {} held the Lease",
+            known.account
         );
+        unjudged += 1;
     }
-    let mut unjudged = 0;
     for (name, claim) in history
         .iter()
         .filter(|(_, writes)| writes[0].resource == "persistentvolumeclaims")
@@ -63,7 +83,7 @@ pub async fn record(scene: &Scene, api_restarts: &[Timestamp]) -> Result<()> {
         );
         sizes_are_true(claim, volume, &calls, scene.driver.profile().max_bytes)?;
         unjudged += node_steps_are_kept(claim, volume, &pvc.get_volume().await)?;
-        calls_are_allocated(claim, &calls, api_restarts)?;
+        calls_are_allocated(claim, &calls, &cut_off, api_restarts)?;
     }
     let events = scene
         .api
@@ -87,7 +107,8 @@ pub async fn record(scene: &Scene, api_restarts: &[Timestamp]) -> Result<()> {
         calls.len(),
         work.len() - calls.len()
     );
-    println!("{unjudged} finishes followed a write that the audit log lacks, and were not judged.");
+    println!("{unjudged} of them fell into a gap in the audit log, and were not judged.");
+    ensure!(unjudged * 50 <= work.len(), "that is too many");
     Ok(())
 }
 
@@ -128,10 +149,14 @@ fn one_leader_at_a_time(lease: &[&Request]) -> Result<usize> {
     for (old, new) in lease.iter().zip(&lease[1..]) {
         let (before, after) = (&old.reply["spec"], &new.reply["spec"]);
         if after["acquireTime"] != before["acquireTime"] && after["holderIdentity"] != "" {
+            let is_gap = version_of(&new.sent) != version(old);
             let waited = new.received.duration_since(old.received).unsigned_abs();
             ensure!(
                 // A restarted process has its predecessor's account, and its lock.
-                before["holderIdentity"] == "" || waited >= LEASE || new.account == old.account,
+                before["holderIdentity"] == ""
+                    || waited >= LEASE
+                    || new.account == old.account
+                    || is_gap,
                 "{} took a live Lease at {}",
                 new.account,
                 new.received
@@ -184,9 +209,6 @@ fn sizes_are_true(
 
 /// No resizer may finish a claim while its volume's annotation says that the node must act.
 /// Returns how many finishes could not be judged.
-///
-/// An API server that is killed, or that loses its client, may store a write and not log it. The
-/// volume's next write shows that: its precondition is a version that the log lacks.
 fn node_steps_are_kept(claim: &[&Request], volume: &[&Request], last: &Value) -> Result<usize> {
     let mut unjudged = 0;
     for finish in claim
@@ -216,24 +238,26 @@ fn node_steps_are_kept(claim: &[&Request], volume: &[&Request], last: &Value) ->
 fn calls_are_allocated(
     claim: &[&Request],
     calls: &[Call],
+    cut_off: &[&Request],
     api_restarts: &[Timestamp],
 ) -> Result<()> {
     for call in calls {
-        let covers = |write: &&Request| {
-            !allocated(&write.reply).is_empty()
-                && Some(bytes(allocated(&write.reply))) >= call.bytes()
+        let covers = |claim: &Value| {
+            !allocated(claim).is_empty() && Some(bytes(allocated(claim))) >= call.bytes()
         };
         let position = claim
             .iter()
             .rposition(|write| write.received <= call.at)
             .unwrap_or(0);
-        // A killed API server may have stored a write and not logged it. The next version then
-        // shows it.
-        let killed = api_restarts
-            .iter()
-            .any(|time| claim[position].received < *time && *time < call.at);
+        // Users' edits have no precondition, so here the claim's next version must show the write.
+        let (known, next) = (claim[position], claim.get(position + 1));
+        let since = known.received..=call.at;
+        let may_be_stored = api_restarts.iter().any(|restart| since.contains(restart))
+            || cut_off
+                .iter()
+                .any(|it| it.name == known.name && covers(&it.sent) && it.received <= call.at);
         let covered =
-            covers(&claim[position]) || (killed && claim.get(position + 1).is_some_and(covers));
+            covers(&known.reply) || (may_be_stored && next.is_some_and(|next| covers(&next.reply)));
         ensure!(covered, "{call:?} asks for more than was allocated");
     }
     Ok(())

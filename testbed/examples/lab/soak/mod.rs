@@ -117,7 +117,11 @@ pub async fn run(program: &Path, args: &Args) -> Result<()> {
         () = kubelets(&scene) => {}
     }
     println!("Faults: {:?}", storm.tally);
-    judge::record(&scene, &storm.api_restarts).await?;
+    let verdict = judge::record(&scene, &storm.api_restarts).await;
+    if verdict.is_err() {
+        storm.keep_logs()?;
+    }
+    verdict?;
     judge::memory(&memory)?;
     println!("Every invariant held, and every claim has its size.");
     Ok(())
