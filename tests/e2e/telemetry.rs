@@ -5,7 +5,7 @@ use serde_json::Value;
 use testbed::{
     driver::{Code, Reply},
     relay::Fault,
-    replica::{FAST_RETRY, NO_RETRY},
+    replica::NO_RETRY,
 };
 
 #[tokio::test]
@@ -15,7 +15,7 @@ async fn metrics_keep_upstreams_names_and_labels() {
         scene
             .pod()
             .electing()
-            .args(FAST_RETRY)
+            .args(NO_RETRY)
             .args(["--metrics-address=127.0.0.1:0", "--metrics-path=/stats"])
     };
     let (leader, standby) = (pod().lead().await, pod().stand_by().await);
@@ -23,10 +23,15 @@ async fn metrics_keep_upstreams_names_and_labels() {
     scene
         .driver
         .once(&pvc.handle, Reply::Fail(Code::Cancelled, "no".into()));
-    pvc.request("2Gi").await;
-    pvc.until_event("FileSystemResizeRequired").await;
-
     let (driver, lease) = (scene.driver.name(), scene.lease_name());
+    // A short back-off could end before the claim gave its worker back, so an edit causes the retry.
+    let worked =
+        |times| format!("workqueue_work_duration_seconds_count{{name=\"{driver}-pvc\"}} {times}");
+    for (size, times) in [("2Gi", 1), ("3Gi", 2)] {
+        pvc.request(size).await;
+        leader.until_route("/stats", 200, &worked(times)).await;
+    }
+
     let call = |code| {
         format!(
             "driver_name=\"{driver}\",grpc_status_code=\"{code}\",method_name=\"/csi.v1.Controller/ControllerExpandVolume\""
@@ -47,7 +52,6 @@ async fn metrics_keep_upstreams_names_and_labels() {
         format!("workqueue_retries_total{queue} 1"),
         format!("workqueue_depth{queue} 0"),
         format!("workqueue_queue_duration_seconds_count{queue} 2"),
-        format!("workqueue_work_duration_seconds_count{queue} 2"),
         format!("workqueue_unfinished_work_seconds{queue} 0"),
         format!("workqueue_longest_running_processor_seconds{queue} 0"),
         format!(
