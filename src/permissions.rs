@@ -1,7 +1,7 @@
 //! What a resizer must be allowed to do, and whether it is.
 
 use crate::{
-    api::{ApiError, Client, path},
+    api::{ApiError, Client, Retry, path},
     decide::{Backoff, Pace},
     model::{Priority, Scope},
     telemetry::{Check, Health},
@@ -66,8 +66,8 @@ impl Permission {
     /// Everything that a resizer with these settings uses. `lease` is a namespace and a name.
     pub fn needed(scope: &Scope, lease: Option<(&str, &str)>, pods: bool) -> Vec<(Self, Need)> {
         let required = [
-            ("persistentvolumes", &["get", "list", "watch", "patch"][..]),
-            ("persistentvolumeclaims", &["get", "list", "watch"]),
+            (path::VOLUMES, &["get", "list", "watch", "patch"][..]),
+            (path::CLAIMS, &["get", "list", "watch"]),
             ("persistentvolumeclaims/status", &["patch"]),
         ];
         let mut all: Vec<_> = (required.into_iter())
@@ -115,7 +115,11 @@ impl Permission {
             all.extend(["list", "watch"].map(|verb| (Self::core(verb, "pods"), need)));
         }
         if scope.classes {
-            all.extend(["get", "list", "watch"].map(|verb| {
+            all.push((
+                Self::classes("get"),
+                Need::Optional("a class that was just created may be reported as missing"),
+            ));
+            all.extend(["list", "watch"].map(|verb| {
                 (
                     Self::classes(verb),
                     Need::Optional("volumes cannot be modified"),
@@ -169,9 +173,9 @@ impl Permission {
     pub async fn audit(required: Vec<Self>, client: Client, health: Arc<Health>) -> Infallible {
         let mut reviewed = required.clone();
         reviewed.retain(|permission| permission.verb == "patch");
-        let mut rounds = 0;
+        let (mut rounds, mut retry) = (0, Retry::default());
         loop {
-            let mut pace = Pace::default();
+            let (mut pace, sent) = (Pace::default(), tokio::time::Instant::now());
             match missing(&reviewed, &client).await {
                 Ok(missing) if !missing.is_empty() => {
                     health.report(
@@ -179,11 +183,21 @@ impl Permission {
                         format!("missing permissions; grant {}", missing.join(", ")),
                     );
                 }
-                Err(error) if error.is_transient() => pace = error.pace(),
+                Err(error) if error.is_transient() => {
+                    pace = error.pace();
+                    retry.failed(&error, sent);
+                    if retry.should_report(&error) {
+                        health.report(
+                            Check::Permissions,
+                            format!("cannot review permissions: {error}"),
+                        );
+                    }
+                }
                 // If the review itself is forbidden, a missing permission shows only when it is
                 // used.
                 Ok(_) | Err(_) => {
                     health.clear(Check::Permissions);
+                    retry.reset();
                     client.forbidden().await;
                     reviewed.clone_from(&required);
                 }

@@ -6,6 +6,7 @@ use std::fmt::Display;
 
 pub const CLAIMS: &str = "persistentvolumeclaims";
 pub const VOLUMES: &str = "persistentvolumes";
+pub const SECRETS: &str = "secrets";
 pub const CLASS_GROUP: &str = "storage.k8s.io";
 pub const CLASSES: &str = "volumeattributesclasses";
 /// The versions of the class API, in order of preference.
@@ -36,6 +37,14 @@ pub fn claim(key: &ClaimKey) -> String {
 
 pub fn volume(name: &str) -> String {
     object(&core(None, VOLUMES), name)
+}
+
+pub fn secret(namespace: &str, name: &str) -> String {
+    object(&core(Some(namespace), SECRETS), name)
+}
+
+pub fn node(name: &str) -> String {
+    object(&core(None, "nodes"), name)
 }
 
 pub fn classes(version: &str) -> String {

@@ -111,8 +111,9 @@ impl Claims {
         self.store.state()
     }
 
-    /// Takes a claim from a list or a watch, unless a reply has overtaken it. What is from before
-    /// the latest list yields to any version, since the server may have been restored.
+    /// Takes a claim from a list or a watch, unless a reply has overtaken it.
+    /// An entry from before the latest list is replaced even by a lower version,
+    /// since the API server may have been restored from a backup.
     pub fn apply(&mut self, claim: Claim) -> Uid {
         let uid = claim.uid.clone();
         if self

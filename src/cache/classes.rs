@@ -40,13 +40,13 @@ pub async fn list(client: &Client) -> Result<Classes, ApiError> {
     Ok(Classes::Unavailable(ABSENT.into()))
 }
 
-/// Keeps the cache's classes current. `settled` is cancelled once they are known, or known to be
+/// Keeps the cache's classes current. `listed` is cancelled once they are known, or known to be
 /// out of reach.
-pub(super) async fn follow(client: Client, cache: SharedCache, settled: CancellationToken) {
+pub(super) async fn follow(client: Client, cache: SharedCache, listed: CancellationToken) {
     let mut follower = Follower {
         client,
         cache,
-        settled,
+        listed,
         warned_of: None,
     };
     for round in (0..u32::MAX).cycle() {
@@ -65,7 +65,7 @@ pub(super) async fn follow(client: Client, cache: SharedCache, settled: Cancella
 struct Follower {
     client: Client,
     cache: SharedCache,
-    settled: CancellationToken,
+    listed: CancellationToken,
     warned_of: Option<String>,
 }
 
@@ -85,7 +85,7 @@ impl Follower {
                     let mut cache = self.cache.lock();
                     cache.class_version = version;
                     cache.set_classes(listing.drain(..).collect());
-                    self.settled.cancel();
+                    self.listed.cancel();
                     if !std::mem::replace(&mut is_listed, true) && self.warned_of.is_none() {
                         info!(version, "Watching VolumeAttributesClasses");
                     }
@@ -121,6 +121,6 @@ impl Follower {
             warn!("Volumes cannot be modified: {cause}");
         }
         self.cache.lock().set_classes(Classes::Unavailable(cause));
-        self.settled.cancel();
+        self.listed.cancel();
     }
 }

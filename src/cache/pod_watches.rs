@@ -30,9 +30,9 @@ impl PodWatches {
         }
     }
 
-    pub fn set(&mut self, claim: &Claim, is_blocked: bool) {
+    pub fn set(&mut self, claim: &Claim, is_in_use: bool) {
         let (namespace, before) = (claim.key.namespace(), self.blocked.len());
-        if is_blocked {
+        if is_in_use {
             self.blocked
                 .entry(namespace.into())
                 .or_default()

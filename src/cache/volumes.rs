@@ -55,8 +55,8 @@ impl Volumes {
         volumes
     }
 
-    /// Whether a reply has overtaken the watch. What is from before the latest list yields to any
-    /// version, since the server may have been restored.
+    /// Whether a reply has overtaken the watch. An entry from before the latest list is
+    /// replaced even by a lower version, since the API server may have been restored from a backup.
     pub fn is_newer_than(&self, name: &str, version: Version) -> bool {
         self.records
             .get(name)

@@ -131,10 +131,7 @@ impl Feed {
     }
 
     async fn poll_node(self, name: String, period: Duration) {
-        let (path, mut retry) = (
-            path::object(&path::core(None, "nodes"), &name),
-            Retry::default(),
-        );
+        let (path, mut retry) = (path::node(&name), Retry::default());
         loop {
             let (permit, sent) = (self.client.permit(Priority::Urgent).await, Instant::now());
             let wait = match self.client.get(permit, path.clone()).await {

@@ -52,9 +52,10 @@ impl Doctor<'_> {
 
         let assumed = driver.clone().unwrap_or_else(DriverInfo::assumed);
         let needed = settings.permissions(&assumed);
-        let missing = self.permissions(&client, &needed).await?;
+        let mut missing = self.permissions(&client, &needed).await?;
         self.classes(&client, &assumed).await;
-        self.secrets(&client, driver.as_ref()).await;
+        let forbidden = self.secrets(&client, driver.as_ref()).await;
+        missing.extend(&forbidden);
         self.node(&client).await;
         self.lease(&client, driver.as_ref()).await;
         if !missing.is_empty() {
@@ -247,9 +248,10 @@ impl Doctor<'_> {
     }
 
     /// Reads each Secret that the driver's volumes name. Nothing of its content is shown.
-    async fn secrets(&mut self, client: &Client, driver: Option<&DriverInfo>) {
-        let Some(driver) = driver else { return };
-        let mut named = BTreeMap::new();
+    /// Returns the permissions that are missing for that.
+    async fn secrets(&mut self, client: &Client, driver: Option<&DriverInfo>) -> Vec<Permission> {
+        let (mut named, mut missing) = (BTreeMap::new(), Vec::new());
+        let Some(driver) = driver else { return missing };
         let note = |volume: Option<Volume>| {
             let Some(volume) = volume.filter(|volume| volume.driver == driver.name) else {
                 return;
@@ -270,10 +272,11 @@ impl Doctor<'_> {
         )
         .await
         {
-            return self.say(Tone::Waiting, "Secret", &format!("not checked: {error}"));
+            self.say(Tone::Waiting, "Secret", &format!("not checked: {error}"));
+            return missing;
         }
         for ((namespace, name), volume) in named {
-            let path = path::object(&path::core(Some(&namespace), "secrets"), &name);
+            let path = path::secret(&namespace, &name);
             let secret = format!("{namespace}/{name}, which volume {volume} names");
             match client
                 .get::<Secrets>(client.permit(Priority::Urgent).await, path)
@@ -283,23 +286,26 @@ impl Doctor<'_> {
                 Err(error) => {
                     let permission = Permission {
                         namespace: Some(namespace),
-                        ..Permission::core("get", "secrets")
+                        name: Some(name),
+                        ..Permission::core("get", path::SECRETS)
                     };
                     self.say(
                         Tone::Bad,
                         "Secret",
                         &format!("{secret}: {}", permission.explain(&error)),
                     );
+                    missing.extend(error.is_forbidden().then_some(permission));
                 }
             }
         }
+        missing
     }
 
     async fn node(&mut self, client: &Client) {
         let Some(name) = &self.settings.node else {
             return;
         };
-        let path = path::object(&path::core(None, "nodes"), name);
+        let path = path::node(name);
         match client
             .get::<Node>(client.permit(Priority::Urgent).await, path)
             .await

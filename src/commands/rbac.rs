@@ -1,13 +1,13 @@
 //! The RBAC objects that grant missing permissions, ready for `kubectl apply`.
 
-use crate::permissions::Permission;
+use crate::{api::path, permissions::Permission};
 use serde_json::Value;
 
-/// A role and a binding for each resource. Their names tell what they grant, so a later paste
+/// A role and a binding for each resource, and for each Secret. Their names tell what they grant, so a later paste
 /// replaces no earlier one.
 pub fn manifest(user: &str, missing: &[&Permission]) -> String {
     missing
-        .chunk_by(|a, b| a.resource == b.resource)
+        .chunk_by(|a, b| a.resource == b.resource && a.resource != path::SECRETS)
         .map(|same| grant(user, same))
         .collect::<Vec<_>>()
         .join("\n")
@@ -25,7 +25,17 @@ fn grant(user: &str, permissions: &[&Permission]) -> String {
         .map(|permission| permission.verb)
         .collect();
     let account = user.strip_prefix("system:serviceaccount:");
-    let name = format!("{}-{}-{resource}", account.unwrap_or(user), verbs.join("-"));
+    // A namespace's other Secrets are none of the resizer's business.
+    let secret = permissions[0]
+        .name
+        .as_deref()
+        .filter(|_| *resource == path::SECRETS);
+    let name = format!(
+        "{}-{}-{}",
+        account.unwrap_or(user),
+        verbs.join("-"),
+        secret.map_or(resource.to_string(), |it| format!("secret-{it}"))
+    );
     let name = name
         .to_ascii_lowercase()
         .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
@@ -51,13 +61,16 @@ fn grant(user: &str, permissions: &[&Permission]) -> String {
         ),
     };
     let verbs = verbs.join(", ");
+    let only = secret
+        .map(|it| format!(", resourceNames: [{}]", quoted(it)))
+        .unwrap_or_default();
     format!(
         "---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {kind}
 metadata: {metadata}
 rules:
-  - {{apiGroups: [\"{group}\"], resources: [{resource}], verbs: [{verbs}]}}
+  - {{apiGroups: [\"{group}\"], resources: [{resource}], verbs: [{verbs}]{only}}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {kind}Binding

@@ -4,7 +4,7 @@ use super::context::Context;
 use crate::{
     api::{ApiError, path},
     cache::CachedClaim,
-    decide::{Answer, Call},
+    decide::{Answer, Call, wording},
     model::{Class, Failure, Priority, SecretRef, Secrets, Volume, text},
 };
 use futures::future::join_all;
@@ -92,12 +92,13 @@ impl Attempt {
             return Ok(Secrets::default());
         };
         let client = &self.context.resizer.client;
-        let path = path::object(&path::core(Some(namespace), "secrets"), name);
+        let path = path::secret(namespace, name);
         let read = client.get(client.permit(self.priority).await, path).await;
         read.map_err(|error| {
             (
                 text::tidy(&format!(
-                    "error getting secret {name} in namespace {namespace}: {error}"
+                    "{} {name} in namespace {namespace}: {error}",
+                    wording::NO_SECRET
                 )),
                 error,
             )

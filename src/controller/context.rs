@@ -33,7 +33,7 @@ pub struct Context {
 }
 
 struct Work {
-    claims: HashMap<Uid, Box<Tracked>>,
+    claims: HashMap<Uid, Box<ClaimEntry>>,
     workers: Workers,
     pods: PodWatches,
     calls: JoinSet<()>,
@@ -41,7 +41,7 @@ struct Work {
 
 /// A claim of ours that this Term has taken up.
 #[derive(Default)]
-struct Tracked {
+struct ClaimEntry {
     state: ClaimState,
     queued: Option<QueuedRequest>,
     times: ClaimTimes,
@@ -116,40 +116,38 @@ impl Context {
         } = &mut *work;
         let claim = cache.claim(uid)?;
         let volume = cache.volume_of(&claim);
-        let tracked = claims.entry(uid.clone()).or_default();
+        let entry = claims.entry(uid.clone()).or_default();
         let plan = match &volume {
             Some(volume) => {
                 let view = cache.view(&self.resizer.settings.rules, &claim, volume);
-                let plan = tracked
+                let plan = entry
                     .state
                     .plan(&view, |demands| workers.admit(uid, demands));
-                self.tell(tracked, &claim, volume);
+                self.tell(entry, &claim, volume);
                 self.metrics.track(
-                    &mut tracked.times,
+                    &mut entry.times,
                     workers.activity(uid),
                     &claim,
-                    &tracked.state,
+                    &entry.state,
                 );
                 plan
             }
-            None if tracked.state.is_calling() => return None,
+            None if entry.state.is_calling() => return None,
             None => Plan::Wait(None),
         };
-        tracked
-            .queued
-            .take_if(|_| !matches!(plan, Plan::Request(_)));
+        entry.queued.take_if(|_| !matches!(plan, Plan::Request(_)));
 
-        let mut is_blocked = tracked.state.memory(Operation::Expand).in_use.is_some();
-        let is_idle = matches!(plan, Plan::Wait(_)) && !tracked.state.is_mid_attempt();
+        let mut is_in_use = entry.state.memory(Operation::Expand).in_use.is_some();
+        let is_idle = matches!(plan, Plan::Wait(_)) && !entry.state.is_mid_attempt();
         if (volume.is_none() || is_idle) && (cache.release(uid) || volume.is_none()) {
             self.metrics
-                .track(&mut tracked.times, None, &claim, &tracked.state);
+                .track(&mut entry.times, None, &claim, &entry.state);
             claims.remove(uid);
             workers.admit(uid, PerOperation::default());
-            is_blocked = false;
+            is_in_use = false;
         }
         drop(cache);
-        pods.set(&claim, is_blocked);
+        pods.set(&claim, is_in_use);
         workers
             .take_promoted()
             .iter()
@@ -160,12 +158,12 @@ impl Context {
     /// Tells the claim's state what has happened to a request or call about `volume`.
     pub fn update(&self, uid: &Uid, volume: &Volume, update: impl FnOnce(&mut ClaimState, &View)) {
         let (mut work, cache) = (self.work.lock(), self.resizer.cache.lock());
-        if let Some((tracked, claim)) = work.claims.get_mut(uid).zip(cache.claim(uid)) {
+        if let Some((entry, claim)) = work.claims.get_mut(uid).zip(cache.claim(uid)) {
             update(
-                &mut tracked.state,
+                &mut entry.state,
                 &cache.view(&self.resizer.settings.rules, &claim, volume),
             );
-            self.tell(tracked, &claim, volume);
+            self.tell(entry, &claim, volume);
         }
     }
 
@@ -227,12 +225,12 @@ impl Context {
             && !work
                 .claims
                 .values()
-                .any(|tracked| tracked.state.is_mid_attempt())
+                .any(|entry| entry.state.is_mid_attempt())
     }
 
     /// Logs what the claim's state has to say, and publishes it as events.
-    fn tell(&self, tracked: &mut Tracked, claim: &Claim, volume: &Volume) {
-        for notice in tracked.state.take_notices() {
+    fn tell(&self, entry: &mut ClaimEntry, claim: &Claim, volume: &Volume) {
+        for notice in entry.state.take_notices() {
             let (Notice { reason, message }, key) = (&notice, &claim.key);
             if reason.is_warning() {
                 warn!(parent: None, claim = %key, %reason, "{message}");
@@ -240,7 +238,7 @@ impl Context {
                 let (request, volume_capacity) = (claim.request, volume.capacity);
                 debug!(parent: None, claim = %key, %reason, %request, %volume_capacity, "{message}");
             }
-            self.metrics.told(&mut tracked.times, *reason);
+            self.metrics.told(&mut entry.times, *reason);
             self.events
                 .publish(Subject::claim(claim, self.component.clone()), notice);
         }
@@ -261,12 +259,12 @@ impl Sampler for Context {
             metrics::sample_queue(
                 metrics,
                 &driver.info.name,
-                work.claims.values().map(|tracked| &tracked.times),
+                work.claims.values().map(|entry| &entry.times),
             );
             metrics::sample_failures(
                 metrics,
                 &driver.info.name,
-                work.claims.values().map(|tracked| &tracked.state),
+                work.claims.values().map(|entry| &entry.state),
             );
             metrics::sample_claims(metrics, &driver.info.name, &cache.lock(), &settings.rules);
         }

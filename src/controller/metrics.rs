@@ -72,7 +72,7 @@ impl ControllerMetrics {
     }
 
     pub fn answered(&self, answer: &Answer) {
-        self.retries.inc_by(answer.failure_class().is_some().into());
+        self.retries.inc_by(answer.failure_kind().is_some().into());
     }
 
     pub fn told(&self, times: &mut ClaimTimes, reason: Reason) {

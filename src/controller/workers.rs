@@ -19,7 +19,7 @@ pub enum Activity {
 
 /// The workers that a claim waits for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Need {
+enum Wanted {
     One(Operation),
     Pair,
 }
@@ -37,7 +37,7 @@ struct Worker {
 pub struct Workers {
     size: usize,
     busy: PerOperation<HashMap<Uid, Worker>>,
-    waiting: HashMap<Uid, (Need, Place)>,
+    waiting: HashMap<Uid, (Wanted, Place)>,
     singles: PerOperation<BTreeMap<Place, Uid>>,
     pairs: BTreeMap<Place, Uid>,
     arrivals: u64,
@@ -88,12 +88,12 @@ impl Workers {
             .find(|it| starts[*it].is_some() && !self.busy[*it].contains_key(claim));
         let need = lacking.map(|it| {
             if starts.values().all(Option::is_some) {
-                Need::Pair
+                Wanted::Pair
             } else {
-                Need::One(it)
+                Wanted::One(it)
             }
         });
-        if need == Some(Need::Pair) {
+        if need == Some(Wanted::Pair) {
             self.busy.expand.remove(claim);
             self.busy.modify.remove(claim);
         }
@@ -139,7 +139,7 @@ impl Workers {
     }
 
     /// Joins, moves in or leaves the queue. A claim that is in it keeps its time of arrival.
-    fn queue(&mut self, claim: &Uid, wanted: Option<(Need, Priority)>) {
+    fn queue(&mut self, claim: &Uid, wanted: Option<(Wanted, Priority)>) {
         let old = self
             .waiting
             .remove(claim)
@@ -155,10 +155,10 @@ impl Workers {
         }
     }
 
-    fn line(&mut self, need: Need) -> &mut BTreeMap<Place, Uid> {
+    fn line(&mut self, need: Wanted) -> &mut BTreeMap<Place, Uid> {
         match need {
-            Need::One(operation) => &mut self.singles[operation],
-            Need::Pair => &mut self.pairs,
+            Wanted::One(operation) => &mut self.singles[operation],
+            Wanted::Pair => &mut self.pairs,
         }
     }
 
@@ -178,30 +178,30 @@ impl Workers {
         }
     }
 
-    fn next_to_serve(&self) -> Option<(Need, Place, Uid)> {
+    fn next_to_serve(&self) -> Option<(Wanted, Place, Uid)> {
         let [expand, modify] =
-            Operation::BOTH.map(|operation| (Need::One(operation), &self.singles[operation]));
-        let head = |(need, line): (Need, &BTreeMap<Place, Uid>)| {
+            Operation::BOTH.map(|operation| (Wanted::One(operation), &self.singles[operation]));
+        let head = |(need, line): (Wanted, &BTreeMap<Place, Uid>)| {
             line.first_key_value()
                 .map(|(place, claim)| (need, *place, claim.clone()))
         };
-        let mut heads: Vec<_> = [expand, modify, (Need::Pair, &self.pairs)]
+        let mut heads: Vec<_> = [expand, modify, (Wanted::Pair, &self.pairs)]
             .into_iter()
             .filter_map(head)
             .collect();
         heads.sort_by_key(|(_, place, _)| *place);
-        let pair_is_first = heads.first()?.0 == Need::Pair;
+        let pair_is_first = heads.first()?.0 == Wanted::Pair;
         heads.into_iter().find(|(need, (priority, _), _)| {
             // A retry never takes the last worker, so failing claims cannot keep a new one waiting.
             let for_new = usize::from(*priority == Priority::Background && self.size > 1);
-            let for_pair = usize::from(pair_is_first && *need != Need::Pair);
+            let for_pair = usize::from(pair_is_first && *need != Wanted::Pair);
             need.operations()
                 .all(|operation| self.busy[operation].len() + for_new + for_pair < self.size)
         })
     }
 }
 
-impl Need {
+impl Wanted {
     fn operations(self) -> impl Iterator<Item = Operation> {
         Operation::BOTH
             .into_iter()

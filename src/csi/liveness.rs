@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 const PROBE_PERIOD: Duration = Duration::from_secs(10);
-/// Long, since it is the silence that is timed.
+/// Probe's own deadline. It is long, so that `SILENCE_LIMIT` decides when the driver has hung.
 const PROBE_LIMIT: Duration = Duration::from_secs(3600);
 const SILENCE_LIMIT: Duration = Duration::from_secs(40);
 

@@ -65,7 +65,7 @@ impl Cause {
 
 /// What the controller does about a failure. It follows upstream, which goes by the code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailureClass {
+pub enum FailureKind {
     /// This target can never succeed.
     Infeasible,
     /// Final until the volume's pods stop.
@@ -97,26 +97,26 @@ impl Failure {
         }
     }
 
-    pub fn class(&self, operation: Operation) -> FailureClass {
+    pub fn kind(&self, operation: Operation) -> FailureKind {
         use Code::*;
         let (code, message) = match self {
             Self::Rpc { code, message } => (*code, message),
-            Self::Unsent(_) => return FailureClass::Unsent,
-            Self::TooSmall { .. } => return FailureClass::Final,
+            Self::Unsent(_) => return FailureKind::Unsent,
+            Self::TooSmall { .. } => return FailureKind::Final,
         };
         match code {
             Canceled | DeadlineExceeded | Unavailable | ResourceExhausted | Aborted => {
-                FailureClass::Uncertain
+                FailureKind::Uncertain
             }
-            _ if wording::is_timeout(message) => FailureClass::Uncertain,
-            _ if is_refusal(operation, code) => FailureClass::Infeasible,
+            _ if wording::is_timeout(message) => FailureKind::Uncertain,
+            _ if is_refusal(operation, code) => FailureKind::Infeasible,
             FailedPrecondition
                 if operation == Operation::Expand
                     && matches!(self.cause(), Cause::InUse | Cause::Unknown) =>
             {
-                FailureClass::InUse
+                FailureKind::InUse
             }
-            _ => FailureClass::Final,
+            _ => FailureKind::Final,
         }
     }
 
@@ -156,14 +156,14 @@ mod tests {
             .lines()
             .filter(|line| !line.starts_with('#'));
         for line in samples {
-            let [cause, class, code, message] = line.splitn(4, '|').collect::<Vec<_>>()[..] else {
+            let [cause, kind, code, message] = line.splitn(4, '|').collect::<Vec<_>>()[..] else {
                 panic!("{line}")
             };
             let failure = failure(code, message);
             assert_eq!(failure.cause().name(), cause, "{line}");
             assert_eq!(
-                format!("{:?}", failure.class(Operation::Expand)),
-                class,
+                format!("{:?}", failure.kind(Operation::Expand)),
+                kind,
                 "{line}"
             );
         }

@@ -281,7 +281,7 @@ impl ClaimState {
             .or((self.claim < claim).then_some(ApiStep::ReadClaim))
     }
 
-    /// Time is about to pass, so what was live is only cached.
+    /// Comes before a wait or a driver call, after which a fresh read no longer counts as live.
     fn age(&mut self) {
         self.claim = self.claim.min(Freshness::Cached);
         self.volume = self.volume.min(Freshness::Cached);
@@ -335,7 +335,7 @@ enum Kind {
 impl Kind {
     fn of(step: &Step) -> Option<Self> {
         match step {
-            Step::Done | Step::Wait(_) | Step::Blocked(..) => None,
+            Step::Done | Step::Wait(_) | Step::Stopped(..) => None,
             Step::WriteVolume { .. } => Some(Self::Volume),
             Step::FindClass(_) => Some(Self::Class),
             Step::Begin { .. } | Step::Record { .. } => Some(Self::Claim),

@@ -1,7 +1,7 @@
 //! Expansion: mark the claim, call the driver, write the volume, record the result on the claim.
 
 use super::{
-    Answer, Blocker, Call, Expansion, FailureClass, Fingerprint, Grown, Memory, Step, View, Wait,
+    Answer, Blocker, Call, Expansion, FailureKind, Fingerprint, Grown, Memory, Step, View, Wait,
     target::{self, Target},
     wording::{CANNOT_EXPAND, OFFLINE_ONLY},
 };
@@ -61,7 +61,7 @@ fn is_tracked(view: &View, memory: &Memory) -> bool {
 }
 
 fn unsupported(view: &View, cause: &str) -> Step {
-    Step::Blocked(Blocker::Unsupported, failure_message(view.volume, &cause))
+    Step::Stopped(Blocker::Unsupported, failure_message(view.volume, &cause))
 }
 
 /// The pre-resize annotation must go once the node has acted. Otherwise the next resize would
@@ -203,7 +203,7 @@ fn wait_before_call(view: &View, memory: &Memory, inputs: Fingerprint) -> Option
             let (claim, driver) = (&view.claim.key, &view.volume.driver);
             let message =
                 format!("Unable to expand {claim} because CSI driver {driver} {OFFLINE_ONLY}");
-            Some(Step::Blocked(Blocker::Pod(pod.clone()), message))
+            Some(Step::Stopped(Blocker::Pod(pod.clone()), message))
         }
         Usage::Unknown if memory.in_use == Some(inputs) => Some(Step::Wait(Wait::PodList)),
         _ => memory
@@ -305,11 +305,11 @@ fn record_failure(view: &View, memory: &Memory, target: Quantity, failure: &Fail
     if !awaits_answer(&status, target) || status.capacity >= target {
         return Step::nothing_to_record();
     }
-    let (state, is_final) = match failure.class(Operation::Expand) {
-        FailureClass::Infeasible => (Some(ResizeState::ControllerResizeInfeasible), true),
-        FailureClass::InUse | FailureClass::Final => (None, true),
-        FailureClass::Uncertain => (Some(ResizeState::ControllerResizeInProgress), false),
-        FailureClass::Unsent => (None, false),
+    let (state, is_final) = match failure.kind(Operation::Expand) {
+        FailureKind::Infeasible => (Some(ResizeState::ControllerResizeInfeasible), true),
+        FailureKind::InUse | FailureKind::Final => (None, true),
+        FailureKind::Uncertain => (Some(ResizeState::ControllerResizeInProgress), false),
+        FailureKind::Unsent => (None, false),
     };
     if is_tracked(view, memory) {
         status.state = state.or(status.state);

@@ -1,6 +1,6 @@
 //! What one Term remembers about one operation on one claim.
 
-use super::{FailureClass, Fingerprint, backoff::Delay};
+use super::{FailureKind, Fingerprint, backoff::Delay};
 use crate::model::{Failure, Operation, Quantity, Uid};
 
 /// The default is what a new leader knows: nothing, so work found in progress is uncertain.
@@ -16,8 +16,8 @@ pub struct Memory {
     pub failure: Option<Failure>,
     /// The last answer said that the volume is in use, and it was to a call with these inputs.
     pub in_use: Option<Fingerprint>,
-    /// The API server drops the state, and `allocatedResources` too unless the claim has it
-    /// already.
+    /// This API server was seen to drop `allocatedResourceStatuses`, so only conditions show
+    /// progress. It drops `allocatedResources` too, unless the claim has it already.
     pub untracked: bool,
     /// The class that a live read has already failed to find.
     pub missing_class: Option<String>,
@@ -34,7 +34,7 @@ impl Memory {
     pub fn holds_success(&self) -> bool {
         self.answer
             .as_ref()
-            .is_some_and(|(_, answer)| answer.failure_class().is_none())
+            .is_some_and(|(_, answer)| answer.failure_kind().is_none())
     }
 }
 
@@ -82,9 +82,8 @@ impl Answer {
         }
     }
 
-    pub fn failure_class(&self) -> Option<FailureClass> {
-        self.failure()
-            .map(|failure| failure.class(self.operation()))
+    pub fn failure_kind(&self) -> Option<FailureKind> {
+        self.failure().map(|failure| failure.kind(self.operation()))
     }
 
     /// Keeps the wording of an `earlier` failure that this one only repeats, so that a new request

@@ -18,7 +18,7 @@ mod view;
 pub mod wording;
 
 pub use backoff::{Backoff, Fingerprint, LASTING, Pace};
-pub use cause::{Cause, FailureClass};
+pub use cause::{Cause, FailureKind};
 pub use claim_state::{ApiStep, ClaimState, Plan, PlannedRequest, Setback};
 pub use memory::{Answer, Grown, Memory};
 pub use operation_state::Demand;

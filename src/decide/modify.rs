@@ -1,7 +1,7 @@
 //! Modification: bring a volume to the VolumeAttributesClass that its claim names.
 
 use super::{
-    Answer, Blocker, Call, FailureClass, Fingerprint, Memory, Step, View, Wait,
+    Answer, Blocker, Call, FailureKind, Fingerprint, Memory, Step, View, Wait,
     wording::{CANNOT_MODIFY, GATE_IS_OFF},
 };
 use crate::model::{
@@ -50,29 +50,29 @@ pub fn next(view: &View, memory: &Memory) -> Step {
         (Some((ModifyState::InProgress, target)), wanted)
             if (!memory.certain || wanted.is_none()) && other_driver(view, target).is_none() =>
         {
-            pursue(view, memory, target, Attempt::Resumed)
+            pursue(view, memory, target, TargetOrigin::Resumed)
         }
-        (_, Some(wanted)) => pursue(view, memory, wanted, Attempt::Chosen),
+        (_, Some(wanted)) => pursue(view, memory, wanted, TargetOrigin::Chosen),
         (_, None) => cancel(view),
     }
 }
 
 /// The text of a `VolumeModifyFailed` event.
 pub fn failure_message(class: &str, failure: &Failure) -> String {
-    match failure.class(Operation::Modify) {
-        FailureClass::Uncertain => format!("{failure}. Still modifying to VAC {class}"),
+    match failure.kind(Operation::Modify) {
+        FailureKind::Uncertain => format!("{failure}. Still modifying to VAC {class}"),
         _ => failure.to_string(),
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Attempt {
+enum TargetOrigin {
     Resumed,
     Chosen,
 }
 
 fn unsupported(message: String) -> Step {
-    Step::Blocked(Blocker::Unsupported, message)
+    Step::Stopped(Blocker::Unsupported, message)
 }
 
 fn cancel(view: &View) -> Step {
@@ -87,7 +87,7 @@ fn cancel(view: &View) -> Step {
     }
 }
 
-fn pursue(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
+fn pursue(view: &View, memory: &Memory, name: &str, origin: TargetOrigin) -> Step {
     let volume = view.volume;
     if volume.in_tree {
         return unsupported(format!(
@@ -108,8 +108,8 @@ fn pursue(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
         Classes::Listing => Step::Wait(Wait::ClassList),
         Classes::Unavailable(cause) => unsupported(format!("cannot read VAC {name:?}: {cause}")),
         Classes::Known(classes) => match classes.get(name) {
-            Some(class) => apply(view, memory, class, attempt),
-            None => await_class(view, memory, name, attempt),
+            Some(class) => apply(view, memory, class, origin),
+            None => await_class(view, memory, name, origin),
         },
     }
 }
@@ -123,12 +123,12 @@ fn other_driver<'a>(view: &View<'a>, name: &str) -> Option<&'a str> {
     Some(classes.get(name)?.driver.as_str()).filter(|driver| **driver != *view.volume.driver)
 }
 
-fn await_class(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> Step {
+fn await_class(view: &View, memory: &Memory, name: &str, origin: TargetOrigin) -> Step {
     if memory.missing_class.as_deref() != Some(name) {
         return Step::FindClass(name.into());
     }
     let mut status = view.claim.modify.clone();
-    if attempt == Attempt::Chosen {
+    if origin == TargetOrigin::Chosen {
         let target = status
             .underway
             .take()
@@ -145,13 +145,13 @@ fn await_class(view: &View, memory: &Memory, name: &str, attempt: Attempt) -> St
             notice: None,
         };
     }
-    Step::Blocked(
+    Step::Stopped(
         Blocker::Class(name.into()),
         format!("VAC {name:?} does not exist."),
     )
 }
 
-fn apply(view: &View, memory: &Memory, class: &Arc<Class>, attempt: Attempt) -> Step {
+fn apply(view: &View, memory: &Memory, class: &Arc<Class>, origin: TargetOrigin) -> Step {
     let View { claim, volume, .. } = view;
     let name = &class.name;
     if !awaits_answer(view, name) || !claim.modify.conditions.has(ModifyingVolume) {
@@ -169,7 +169,7 @@ fn apply(view: &View, memory: &Memory, class: &Arc<Class>, attempt: Attempt) -> 
         );
         return Step::Begin {
             edit: status.into(),
-            new_target: attempt == Attempt::Chosen,
+            new_target: origin == TargetOrigin::Chosen,
         };
     }
     let inputs = Fingerprint::of((&claim.class, class, &volume.uid, &volume.modify_secret));
@@ -180,7 +180,7 @@ fn apply(view: &View, memory: &Memory, class: &Arc<Class>, attempt: Attempt) -> 
         "external resizer is modifying volume {} with vac {name}",
         claim.key.name()
     );
-    let notice = (attempt == Attempt::Chosen).then(|| Reason::VolumeModify.because(message));
+    let notice = (origin == TargetOrigin::Chosen).then(|| Reason::VolumeModify.because(message));
     Step::Call {
         call: Call::Modify(class.clone()),
         inputs,
@@ -227,12 +227,12 @@ fn record_failure(view: &View, class: &str, failure: &Failure) -> Step {
     let (Failure::Rpc { message, .. }, true) = (failure, awaits_answer(view, class)) else {
         return Step::nothing_to_record();
     };
-    let (state, outlook) = match failure.class(Operation::Modify) {
-        FailureClass::Infeasible => (ModifyState::Infeasible, "failed. Waiting for retry."),
-        FailureClass::Final | FailureClass::InUse => {
+    let (state, outlook) = match failure.kind(Operation::Modify) {
+        FailureKind::Infeasible => (ModifyState::Infeasible, "failed. Waiting for retry."),
+        FailureKind::Final | FailureKind::InUse => {
             (ModifyState::InProgress, "failed. Waiting for retry.")
         }
-        FailureClass::Uncertain | FailureClass::Unsent => {
+        FailureKind::Uncertain | FailureKind::Unsent => {
             (ModifyState::InProgress, "is still in progress.")
         }
     };

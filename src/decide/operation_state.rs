@@ -1,7 +1,7 @@
 //! One operation on one claim: how each thing that happens changes what is remembered of it.
 
 use super::{
-    Answer, Backoff, Blocker, FailureClass, Fingerprint, LASTING, Memory, Pace, Rules, Step, View,
+    Answer, Backoff, Blocker, FailureKind, Fingerprint, LASTING, Memory, Pace, Rules, Step, View,
     Wait, backoff::Delay, expand, modify, wording::STILL_TRYING,
 };
 use crate::model::{Claim, Notice, Operation, Priority, Volume};
@@ -92,7 +92,7 @@ impl OperationState {
             Step::Done => *self = Self::new(self.operation),
             Step::Wait(Wait::Retry(until)) => return Some(*until),
             Step::Wait(Wait::Node) => self.trouble = None,
-            Step::Blocked(blocker, message) => {
+            Step::Stopped(blocker, message) => {
                 self.trouble = None;
                 if let Blocker::Pod(_) = blocker {
                     // The pod's leaving ends this wait, whatever back-off led to it.
@@ -120,8 +120,8 @@ impl OperationState {
             .inspect(|earlier| answer.worded_as(earlier));
         self.memory.failure = answer.failure().cloned();
         self.trouble = None;
-        match answer.failure_class() {
-            Some(class) => self.failed(view.rules, inputs, class, view.now),
+        match answer.failure_kind() {
+            Some(kind) => self.failed(view.rules, inputs, kind, view.now),
             None => {
                 self.memory = Memory {
                     untracked: self.memory.untracked,
@@ -144,15 +144,14 @@ impl OperationState {
         warning.map(|message| self.operation.warning(message))
     }
 
-    fn failed(&mut self, rules: &Rules, inputs: Fingerprint, class: FailureClass, now: Instant) {
+    fn failed(&mut self, rules: &Rules, inputs: Fingerprint, kind: FailureKind, now: Instant) {
         let memory = &mut self.memory;
-        if class != FailureClass::Unsent {
-            memory.certain = class != FailureClass::Uncertain;
-            memory.in_use = (class == FailureClass::InUse && rules.wait_for_pods).then_some(inputs);
+        if kind != FailureKind::Unsent {
+            memory.certain = kind != FailureKind::Uncertain;
+            memory.in_use = (kind == FailureKind::InUse && rules.wait_for_pods).then_some(inputs);
         }
         let mut backoff = rules.retry;
-        if class == FailureClass::Infeasible
-            && (rules.recover || self.operation == Operation::Modify)
+        if kind == FailureKind::Infeasible && (rules.recover || self.operation == Operation::Modify)
         {
             backoff.start = backoff.max;
         }
@@ -214,7 +213,7 @@ impl OperationState {
         // A success is kept until it can be recorded.
         self.memory
             .answer
-            .take_if(|(_, answer)| answer.failure_class().is_some());
+            .take_if(|(_, answer)| answer.failure_kind().is_some());
         self.warning(view.volume, cause)
     }
 

@@ -45,7 +45,7 @@ fn describe(
     let volume = &volume.name;
     Some(match step {
         Step::Done | Step::Wait(_) | Step::FindClass(_) => return None,
-        Step::Blocked(_, message) => format!("Would warn: {message}"),
+        Step::Stopped(_, message) => format!("Would warn: {message}"),
         Step::Begin { edit, .. } => {
             match edit.modify.as_ref().and_then(|it| it.underway.as_ref()) {
                 Some(underway) => format!(

@@ -21,7 +21,7 @@ pub enum Stage {
     /// Kubelet failed, and is trying again.
     NodeFailing,
     NodeInfeasible,
-    /// The resizer's last try was refused for a cause that may pass.
+    /// The resizer's last try was refused, or no resizer may act on the claim yet.
     Blocked,
     /// The request, the volume or the deployment must change.
     Unsupported,
@@ -168,15 +168,15 @@ impl Assessment {
                 edit: VolumeEdit::DropPreResize,
                 ..
             } if claim.request <= claim.resize.capacity => return None,
-            Step::Blocked(Blocker::Pod(pod), _) => Self {
+            Step::Stopped(Blocker::Pod(pod), _) => Self {
                 subject: Some(pod),
                 ..at(Stage::InUse, Some(Cause::InUse), error)
             },
-            Step::Blocked(Blocker::Class(class), _) | Step::FindClass(class) => Self {
+            Step::Stopped(Blocker::Class(class), _) | Step::FindClass(class) => Self {
                 subject: Some(class),
                 ..at(Stage::ClassMissing, None, None)
             },
-            Step::Blocked(Blocker::Unsupported, message) => {
+            Step::Stopped(Blocker::Unsupported, message) => {
                 let cause = wording::cause(&message).unwrap_or(Cause::Unsupported);
                 Self {
                     message: Some(message),
@@ -196,8 +196,8 @@ impl Assessment {
                 claim.resize.conditions.get(FileSystemResizePending),
             ),
             Step::Call { .. } | Step::Wait(_) => match failure {
-                // Upstream gives its condition no reason, and with recovery off there is none at
-                // all.
+                // Upstream's error condition has no `reason`, and with recovery off none is
+                // written. So the claim's infeasible state decides.
                 None | Some((Stage::Retrying, Cause::Unknown))
                     if is_marked_infeasible(operation, claim) =>
                 {

@@ -1,6 +1,6 @@
 //! The next thing that one operation on one claim needs.
 
-use super::{Fingerprint, Memory, Placement, View, expand, modify};
+use super::{Fingerprint, Memory, Placement, View, expand, modify, wording::UNPINNED};
 use crate::model::{ClaimEdit, Class, Notice, Operation, Quantity, VolumeEdit};
 use std::{sync::Arc, time::Instant};
 
@@ -8,8 +8,8 @@ use std::{sync::Arc, time::Instant};
 pub enum Step {
     Done,
     Wait(Wait),
-    /// Stopped until something else changes. The claim is told why.
-    Blocked(Blocker, String),
+    /// Until something else changes. The claim is told why.
+    Stopped(Blocker, String),
     /// Asks the API server for a class that the cache may not have seen yet.
     FindClass(String),
     /// With `needs_live_claim`, the claim is read first: the write's precondition covers only the
@@ -54,10 +54,9 @@ impl Step {
             (Placement::Here, step) => step,
             (Placement::Unpinned, Self::Begin { .. } | Self::Call { .. } | Self::FindClass(_)) => {
                 let volume = &view.volume.name;
-                let cause = "so a resizer that runs with --node-deployment leaves it alone";
-                Self::Blocked(
+                Self::Stopped(
                     Blocker::Unsupported,
-                    format!("volume {volume:?} has no node affinity, {cause}"),
+                    format!("volume {volume:?} {UNPINNED}"),
                 )
             }
             (_, step) if memory.is_mid_attempt() => step,
@@ -67,7 +66,7 @@ impl Step {
 
     /// Whether it needs no request and no call.
     pub fn is_idle(&self) -> bool {
-        matches!(self, Self::Done | Self::Wait(_) | Self::Blocked(..))
+        matches!(self, Self::Done | Self::Wait(_) | Self::Stopped(..))
     }
 
     /// Ends an attempt whose answer no longer applies.

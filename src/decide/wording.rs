@@ -7,6 +7,9 @@ pub const CANNOT_EXPAND: &str = "the driver cannot expand volumes";
 pub const CANNOT_MODIFY: &str = "the driver cannot modify volumes";
 pub const GATE_IS_OFF: &str = "the resizer runs with the feature gate VolumeAttributesClass=false";
 pub const OFFLINE_ONLY: &str = "only supports offline expansion and volume is currently in-use";
+pub const NO_SECRET: &str = "error getting secret";
+pub const UNPINNED: &str =
+    "has no node affinity, so a resizer that runs with --node-deployment leaves it alone";
 pub const STILL_TRYING: &str = "; still trying";
 /// How Go prints a gRPC status, up to its code.
 const RPC_ERROR: &str = "rpc error: code = ";
@@ -27,10 +30,10 @@ const TIMEOUTS: &[&str] = &[
 const TABLE: &[(Cause, &[&str])] = &[
     // Ours, and kubelet's.
     (ApiServer, &[STILL_TRYING]),
-    (Secret, &["error getting secret"]),
+    (Secret, &[NO_SECRET]),
     (FeatureGate, &["feature gate volumeattributesclass=false"]),
     (InUse, &[OFFLINE_ONLY]),
-    (Unsupported, &[CANNOT_EXPAND, CANNOT_MODIFY]),
+    (Unsupported, &[CANNOT_EXPAND, CANNOT_MODIFY, UNPINNED]),
     (ReadOnly, &["requested read-only file system"]),
     // Drivers'.
     (

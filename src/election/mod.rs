@@ -5,8 +5,8 @@ mod elector;
 mod host;
 mod lease;
 mod record;
-// Everything that acts takes a Term, so its file is at the top. It is a child of this module, so
-// that nothing else can make one.
+// term.rs is in src/, because every write and driver call takes a Term. It is compiled as a child of
+// this module, so that only the election can make one.
 #[path = "../term.rs"]
 pub mod term;
 

@@ -1,7 +1,7 @@
 //! Makes text from outside safe to show.
 
 /// The longest outside message that is kept, in bytes.
-pub const MAX_MESSAGE: usize = 1024;
+const MAX_MESSAGE: usize = 1024;
 
 const CUT: &str = " ... (truncated) ... ";
 

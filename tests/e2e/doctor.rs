@@ -171,4 +171,10 @@ async fn each_secret_that_a_volume_names_is_read_and_not_shown() {
         report.contains("grant get on secrets in namespace default"),
         "{report}"
     );
+    let role = &testbed::manifests::parse(report.split_once("apply this:").unwrap().1)[0];
+    let rule = serde_json::json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"], "resourceNames": ["other"]});
+    assert!(
+        role["metadata"]["namespace"] == "default" && role["rules"][0] == rule,
+        "{role}"
+    );
 }

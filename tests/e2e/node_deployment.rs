@@ -86,6 +86,10 @@ async fn a_volume_with_no_affinity_is_left_alone_with_an_event() {
     let pvc = scene.claim("data", "1Gi").await;
     pvc.request("2Gi").await;
     pvc.until_warning("has no node affinity").await;
+    super::user::User::reader(&scene)
+        .await
+        .is_refused("wait data --timeout=1h", "infeasible")
+        .await;
     assert!(replica.storage_writes().is_empty() && scene.driver.all_calls().is_empty());
 }
 

@@ -163,3 +163,20 @@ async fn without_events_it_is_ready_resizes_and_warns_once() {
     replica.until_logged("grant create on events").await;
     assert_eq!(warnings(&replica, "grant create on events"), 1);
 }
+
+#[tokio::test]
+async fn a_review_that_keeps_failing_is_named_and_then_recovers() {
+    let scene = scene().await;
+    let pod = scene.pod().serving().relayed().await;
+    pod.relay().set_rule(|it| {
+        it.uri
+            .contains("selfsubjectaccessreviews")
+            .then_some(testbed::relay::Fault::Refuse(500))
+    });
+    let replica = pod.start();
+    replica
+        .until_route("/readyz", 503, "cannot review permissions: injected fault")
+        .await;
+    replica.relay().heal();
+    replica.until_route("/readyz", 200, "ok").await;
+}

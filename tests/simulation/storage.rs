@@ -7,7 +7,7 @@ use super::{
 };
 use crate::fixtures::gib;
 use csi_resizer::{
-    decide::{Answer, Call, Expansion, FailureClass, Grown},
+    decide::{Answer, Call, Expansion, FailureKind, Grown},
     model::{Claim, Code, ConditionKind::*, Failure, Quantity, ResizeState::*},
 };
 use fastrand::Rng;
@@ -200,8 +200,8 @@ impl Storage {
 
     pub fn heard(&mut self, index: usize, ticket: u64, answer: &Answer) {
         if answer
-            .failure_class()
-            .is_some_and(|class| class != FailureClass::Uncertain)
+            .failure_kind()
+            .is_some_and(|class| class != FailureKind::Uncertain)
         {
             self.disks[index].open_call.take_if(|open| *open == ticket);
         }

@@ -7,7 +7,7 @@ use super::{
 };
 use bytes::Bytes;
 use csi_resizer::{
-    decide::{Answer, Call, FailureClass},
+    decide::{Answer, Call, FailureKind},
     model::Code,
 };
 use futures::channel::mpsc;
@@ -317,7 +317,7 @@ impl World {
             } => {
                 self.log(|| format!("#{ticket} is answered: {answer:?}"));
                 let disguised = self.sabotage == Some(Sabotage::UncertainTarget)
-                    && answer.failure_class() == Some(FailureClass::Uncertain);
+                    && answer.failure_kind() == Some(FailureKind::Uncertain);
                 if reply_to
                     .send(if disguised {
                         failed(&call, Code::Internal)
