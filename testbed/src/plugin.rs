@@ -75,8 +75,10 @@ impl Plugin {
 async fn route(
     services: Services,
     open: CancellationToken,
-    request: http::Request<Incoming>,
+    mut request: http::Request<Incoming>,
 ) -> io::Result<http::Response<Body>> {
+    // A call that waits out a hang was still made now, within its sender's Term.
+    request.extensions_mut().insert(Timestamp::now());
     services
         .is_hanging
         .clone()
@@ -135,7 +137,7 @@ impl Services {
             request,
             secrets,
             deadline,
-            at: Timestamp::now(),
+            at: *grpc.extensions().get().expect("the time of arrival"),
         };
         let answer = self.driver.handle(call).await;
         let (bytes, node) = answer
