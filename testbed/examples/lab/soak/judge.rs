@@ -91,9 +91,20 @@ pub async fn record(scene: &Scene, api_restarts: &[Timestamp]) -> Result<()> {
         .await;
     let is_true =
         |message: &str| message.contains("rpc error") || message.ends_with("; still trying");
-    let false_failure = events
-        .iter()
-        .find(|event| event["type"] == "Warning" && !is_true(text(&event["message"])));
+    // The balancer has no health check, so a starting API server is asked before it knows its roles.
+    let is_from_a_start = |event: &Value| {
+        let time = text(&event["firstTimestamp"])
+            .parse()
+            .unwrap_or(Timestamp::MAX)
+            .as_second();
+        text(&event["message"]).contains("is forbidden: User")
+            && api_restarts
+                .iter()
+                .any(|restart| (0..60).contains(&(time - restart.as_second())))
+    };
+    let false_failure = events.iter().find(|event| {
+        event["type"] == "Warning" && !is_true(text(&event["message"])) && !is_from_a_start(event)
+    });
     ensure!(
         false_failure.is_none(),
         "a Warning is about neither the driver nor a stall: {false_failure:?}"
