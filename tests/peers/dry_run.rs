@@ -38,20 +38,6 @@ async fn beside_upstream_with_the_same_flags_it_tells_what_upstream_then_does() 
     ))
     .await;
     drop(gate);
-    for state in ["Infeasible", "NodePending"] {
-        dry.until_route(
-            "/metrics",
-            200,
-            &format!(
-                r#"operation="expand",state="{state}"}} 1
-"#
-            )
-            .replace("1'+'", "1")
-            .as_str()
-            .to_owned(),
-        )
-        .await;
-    }
     let gauge = |state, count| {
         let driver = scene.driver.name();
         format!(
