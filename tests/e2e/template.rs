@@ -6,14 +6,17 @@ use super::{
     user::{User, run},
 };
 use serde_json::{Value, json};
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicUsize, Ordering},
+};
 use testbed::{
     audit::Audit,
     control_plane::ControlPlane,
     objects::{items, merge, request, text},
     process::{self, Process},
     pvc::Pvc,
-    relay::{Fault, Passing},
+    relay::{Fault, Passing, Relay},
     scene::Scene,
     wait,
 };
@@ -103,12 +106,27 @@ impl Database {
             .until(&self.path(), "to settle", is_settled)
             .await;
         for pvc in &self.claims[..count] {
-            pvc.until("to be owned", |claim| {
-                claim["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"]
+            wait::until(&format!("{} to be owned", pvc.path()), async || {
+                let owners = pvc.get().await["metadata"]["ownerReferences"].take();
+                if owners[0]["uid"] == set["metadata"]["uid"] {
+                    return Ok(());
+                }
+                self.resync().await;
+                Err(format!("the owners {owners}"))
             })
             .await;
         }
         set
+    }
+
+    /// The controller does not watch claims, so it does not come back to one that its cache showed
+    /// with the old owner. It does watch pods.
+    async fn resync(&self) {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let count = COUNT.fetch_add(1, Ordering::Relaxed).to_string();
+        let pod = format!("/api/v1/namespaces/{}/pods/db-0", self.scene.name);
+        let patch = json!({"metadata": {"annotations": {"resync": count}}});
+        self.scene.api.patch(&pod, patch).await;
     }
 
     /// All that replacing the set must leave as it is.
@@ -255,6 +273,64 @@ async fn a_set_that_was_left_deleted_is_named_and_then_restored() {
         (db.template_request().await, db.essentials().await),
         ("2Gi".into(), before)
     );
+}
+
+/// Stops a run after its create, and leaves the status that the controller's late write would.
+async fn with_the_old_status() -> (Database, User, Relay) {
+    let db = Database::new(json!({}), &[]).await;
+    let ((user, relay), mut is_created) = (relayed(&db.scene).await, false);
+    relay.set_rule(move |it| {
+        is_created |= it.method == "POST" && !it.uri.contains("dryRun");
+        (is_created && it.method == "GET").then_some(Fault::Refuse(403))
+    });
+    user.is_refused(&format!("{GROW} --yes"), "StatefulSet db is saved in")
+        .await;
+    relay.heal();
+    let (api, is_counted) = (&db.scene.api, |set: &Value| {
+        set["status"]["updatedReplicas"] == 2
+    });
+    api.until(&db.path(), "to count its pods", is_counted).await;
+    let late = json!({"status": {"observedGeneration": 40}});
+    api.patch(&format!("{}/status", db.path()), late).await;
+    (db, user, relay)
+}
+
+#[tokio::test]
+async fn the_old_sets_status_on_the_new_set_is_reset() {
+    let (db, user, _relay) = with_the_old_status().await;
+    user.succeeds(&format!("{GROW} --yes")).await;
+    let set = db.scene.api.get(&db.path()).await;
+    assert_eq!(set["status"]["observedGeneration"], 1);
+    assert!(
+        !set["metadata"].to_string().contains("csi-resizer"),
+        "{set}"
+    );
+}
+
+#[tokio::test]
+async fn an_old_status_that_may_not_be_reset_is_named_and_bars_another_replacement() {
+    let (db, finished, next) = wait::until("the old status to last", async || {
+        let (db, user, relay) = with_the_old_status().await;
+        relay.set_rule(|it| it.uri.contains("/status").then_some(Fault::Refuse(403)));
+        let line = format!("{GROW} --yes");
+        let finished = user.run(&line).await;
+        let next = user.run(&line.replace("2Gi", "3Gi")).await;
+        // A write that the controller still had under way undoes the setup.
+        match db.scene.api.get(&db.path()).await["status"].take() {
+            status if status["observedGeneration"] == 40 => Ok((db, finished, next)),
+            status => Err(status.to_string()),
+        }
+    })
+    .await;
+    for (seen, status) in [(finished, 0), (next, 1)] {
+        assert!(
+            seen.status == Some(status) && seen.err.contains("of the set that it replaced"),
+            "{:?} {}",
+            seen.status,
+            seen.err
+        );
+    }
+    assert_eq!(requests(&db.claims).await, ["2Gi"; 3]);
 }
 
 #[tokio::test]

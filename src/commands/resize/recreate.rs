@@ -39,6 +39,8 @@ pub struct Recreation<'a> {
     is_deleted: bool,
     /// The file's content, while a run is unfinished.
     saved: Option<StatefulSet>,
+    /// True until the API server says otherwise. The `admin` and `edit` roles may not.
+    may_reset_status: bool,
 }
 
 impl<'a> Recreation<'a> {
@@ -70,6 +72,7 @@ impl<'a> Recreation<'a> {
             set,
             is_deleted,
             saved,
+            may_reset_status: true,
         })
     }
 
@@ -139,7 +142,7 @@ impl<'a> Recreation<'a> {
             let (sent, mut pause) = (Instant::now(), POLL);
             let taken = async {
                 let live = self.cluster.stateful_set(&self.name).await?;
-                let step = Step::next(live, self.saved.as_ref(), edit)?;
+                let step = Step::next(live, self.saved.as_ref(), edit, self.may_reset_status)?;
                 self.take(&step, edit).await.map(|()| step)
             };
             match taken.await {
@@ -174,6 +177,7 @@ impl<'a> Recreation<'a> {
             Step::HoldClaims(old) => self.patch(template::hold_claims(old), false).await?,
             Step::Delete(old) => self.delete(old).await?,
             Step::Create(manifest) => drop(self.create(manifest, false).await?),
+            Step::ResetStatus(new) => self.reset_status(new).await?,
             Step::RestoreManagers(patch) => self.patch(patch.clone(), false).await?,
             Step::Finish(new) => {
                 let (name, kept) = (&self.name, self.file.finish()?);
@@ -257,6 +261,24 @@ impl<'a> Recreation<'a> {
                 .create(&params, manifest)
                 .await?,
         ))
+    }
+
+    async fn reset_status(&mut self, set: &StatefulSet) -> Result<(), ApiError> {
+        let patch = Patch::Merge(json!({
+            "metadata": {"resourceVersion": set.resource_version()},
+            "status": {"observedGeneration": null},
+        }));
+        let (sets, params) = (self.cluster.stateful_sets(), patch_params(false));
+        let patched = sets.patch_status(&self.name, &params, &patch).await;
+        match patched.map_err(ApiError::from) {
+            Err(error) if error.is_forbidden() => {
+                self.may_reset_status = false;
+                let problem = template::describe_status_ahead(set);
+                terminal::note(&format!("Note: {problem}. You could not: {error}"));
+                Ok(())
+            }
+            other => other.map(drop),
+        }
     }
 
     async fn patch(&self, patch: Value, dry_run: bool) -> Result<(), ApiError> {

@@ -185,6 +185,9 @@ impl TemplateEdit {
             Some(format!(
                 "StatefulSet {name} has the finalizer {finalizer}, whose controller would act on its deletion"
             ))
+        } else if is_status_ahead(set) {
+            // `is_observed` could not tell when the controller has stopped owning the claims.
+            Some(describe_status_ahead(set))
         } else {
             is_mid_rollout(set).then(|| {
                 format!("StatefulSet {name} is in the middle of a rollout, which a new set would not resume. Let it finish, or leave out --update-template to grow only the claims")
@@ -206,6 +209,19 @@ fn owned(set: &StatefulSet, change: &str) -> Option<String> {
 /// Whether the StatefulSet controller has acted on the set's latest spec.
 pub fn is_observed(set: &StatefulSet) -> bool {
     set.data["status"]["observedGeneration"].as_i64() >= set.metadata.generation
+}
+
+/// The controller retries a status write by name, so an old set's status can land on its
+/// replacement. It never lowers `observedGeneration` unless the rest of the status changes too.
+pub fn is_status_ahead(set: &StatefulSet) -> bool {
+    set.data["status"]["observedGeneration"].as_i64() > set.metadata.generation
+}
+
+pub fn describe_status_ahead(set: &StatefulSet) -> String {
+    format!(
+        "StatefulSet {} has the status.observedGeneration of the set that it replaced, so Helm and Flux may not count it as ready. That ends when one of its pods next changes, or when an administrator removes the field",
+        set.name_any()
+    )
 }
 
 /// A pod that is not ready does not count: a full disk is a usual reason for that.

@@ -13,6 +13,8 @@ pub enum Step {
     HoldClaims(StatefulSet),
     Delete(StatefulSet),
     Create(StatefulSet),
+    /// Makes the controller write the new set's status again, if it wrote the old set's there.
+    ResetStatus(StatefulSet),
     /// A create makes us the manager of every field, and a later server-side apply would conflict
     /// with that. This patch gives the old managers their fields back.
     RestoreManagers(Value),
@@ -28,12 +30,18 @@ impl Step {
         live: Option<StatefulSet>,
         saved: Option<&StatefulSet>,
         edit: &TemplateEdit,
+        may_reset_status: bool,
     ) -> Result<Self, String> {
         Ok(match (live, saved) {
             (None, None) => return Err("someone else has deleted the StatefulSet".into()),
             (None, Some(saved)) => Self::Create(edit.manifest(saved)),
             (Some(new), Some(saved)) if new.uid() != saved.uid() => {
-                if new.managed_fields().iter().any(template::is_ours)
+                // The controller syncs one name at a time, so only the first status can be stale.
+                if !template::is_observed(&new) {
+                    Self::Wait("the StatefulSet controller to act on the new set")
+                } else if may_reset_status && template::is_status_ahead(&new) {
+                    Self::ResetStatus(new)
+                } else if new.managed_fields().iter().any(template::is_ours)
                     && !saved.managed_fields().is_empty()
                 {
                     Self::RestoreManagers(
