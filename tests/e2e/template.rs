@@ -11,6 +11,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 use testbed::{
+    api::collection,
     audit::Audit,
     control_plane::ControlPlane,
     objects::{items, merge, request, text},
@@ -443,4 +444,54 @@ async fn with_wait_an_impossible_size_never_reaches_the_template() {
     )
     .await;
     assert_eq!(db.template_request().await, "1Gi");
+}
+
+#[tokio::test]
+async fn admission_that_would_restart_the_pods_is_found_before_any_claim_is_edited() {
+    let flags = [
+        "--feature-gates=MutatingAdmissionPolicy=true",
+        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+    ];
+    let plane = ControlPlane::start(Audit::Requests, &flags).await.unwrap();
+    let _controllers = plane.spawn_controller_manager().unwrap();
+    let scene = Scene::new(plane, program()).await;
+    let claims = scene.set_claims("db", "data", 1, "1Gi").await;
+    let set = scene.stateful_set("db", 1, &["data"], "1Gi");
+    scene.api.create(&set).await;
+
+    let rule = json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["statefulsets"]});
+    let inject = "[JSONPatch{op: 'add', path: '/spec/template/metadata/labels/mesh', value: 'on'}]";
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "reinvocationPolicy": "Never",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": inject}}],
+    });
+    let binding = json!({"policyName": "mesh"});
+    for (resource, spec) in [("policies", policy), ("policybindings", binding)] {
+        let path =
+            format!("/apis/admissionregistration.k8s.io/v1beta1/mutatingadmission{resource}");
+        let object = json!({"metadata": {"name": "mesh"}, "spec": spec});
+        let created = scene.api.request("POST", &path, Some(&object)).await;
+        created.map_err(|it| it.message).unwrap();
+    }
+    let twin = scene.stateful_set("twin", 1, &["data"], "1Gi");
+    let path = collection(&twin) + "?dryRun=All";
+    wait::until("the policy to take effect", async || {
+        let tried = scene.api.request("POST", &path, Some(&twin)).await;
+        let labels =
+            tried.map_err(|it| it.message)?["spec"]["template"]["metadata"]["labels"].take();
+        (labels["mesh"] == "on")
+            .then_some(())
+            .ok_or(labels.to_string())
+    })
+    .await;
+
+    User::admin(&scene)
+        .await
+        .is_refused(
+            &format!("{GROW} --yes"),
+            "admission would change the pod template",
+        )
+        .await;
+    assert_eq!(requests(&claims).await, ["1Gi"]);
 }

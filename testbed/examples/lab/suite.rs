@@ -25,8 +25,11 @@ const NEED_1_32: [&str; 17] = [
     "an_old_kubelet_that_finishes",
 ];
 
-/// Before 1.34 a claim cannot go back to having no class.
-const NEED_1_34: [&str; 1] = ["e2e::modify::going_back_to_none"];
+/// Before 1.34 a claim cannot go back to having no class, and MutatingAdmissionPolicy is not beta.
+const NEED_1_34: [&str; 2] = [
+    "e2e::modify::going_back_to_none",
+    "e2e::template::admission_",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
