@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use std::{fs, path::PathBuf};
+use std::{collections::HashSet, fs, path::PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Audit {
@@ -34,6 +34,8 @@ impl Audit {
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    /// The same in each entry for one request.
+    pub id: String,
     pub account: String,
     pub verb: String,
     /// With its subresource.
@@ -76,7 +78,9 @@ impl AuditLog {
 
     pub fn matching(&self, text: &str) -> Vec<Request> {
         let mut requests = self.entries(text);
-        requests.retain(|request| request.verb != "watch" || !request.complete);
+        // Kubernetes 1.30 logs a watch's start twice.
+        let mut seen = HashSet::new();
+        requests.retain(|it| it.verb != "watch" || (!it.complete && seen.insert(it.id.clone())));
         requests
     }
 
@@ -102,6 +106,7 @@ fn parse(line: &str) -> Option<Request> {
     let object = &entry["objectRef"];
     let resource = [text(&object["resource"]), text(&object["subresource"])].join("/");
     Some(Request {
+        id: text(&entry["auditID"]),
         account: text(&entry["user"]["uid"]),
         verb: text(&entry["verb"]),
         resource: resource.trim_end_matches('/').into(),

@@ -386,7 +386,10 @@ async fn the_policy_refuses_a_tenfold_growth_unless_the_claim_is_annotated_for_i
         );
     }
     early.relabel().await;
-    early.request("5Gi").await;
+    // Before 1.32 a request cannot be lowered, whatever the policy says.
+    if scene.plane.tracks_allocation() {
+        early.request("5Gi").await;
+    }
     scene.claim("new", "1Gi").await.relabel().await;
 
     let _replica = scene.pod().electing().lead().await;

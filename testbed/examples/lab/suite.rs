@@ -5,7 +5,13 @@ use testbed::binaries::{VERSION_VARIABLE, parse_minor};
 
 /// Tests of what an API server before 1.32 does not have by default: the resize state, lowering a
 /// request, and classes.
-const NEED_1_32: [&str; 17] = [
+const NEED_1_32: [&str; 23] = [
+    "e2e::dry_run::it_logs_each_step",
+    "e2e::resize::one_failed_check",
+    "e2e::resize::size_and_class",
+    "e2e::resize::slips_are_refused",
+    "e2e::targets::status_prints",
+    "e2e::targets::wait_does_not_end",
     "e2e::causes::a_rate_limit",
     "e2e::explanations::a_larger_template",
     "e2e::stalls::a_class_api",
@@ -26,7 +32,8 @@ const NEED_1_32: [&str; 17] = [
 ];
 
 /// Before 1.34 a claim cannot go back to having no class, and MutatingAdmissionPolicy is not beta.
-const NEED_1_34: [&str; 2] = [
+const NEED_1_34: [&str; 3] = [
+    "e2e::compatibility::every_released_name",
     "e2e::modify::going_back_to_none",
     "e2e::template::admission_",
 ];
