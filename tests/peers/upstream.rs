@@ -250,7 +250,13 @@ async fn success_with_too_little() {
         "reasons",
         "status",
     ];
-    compare(&NO_RETRY, &differences, async |scene, start| {
+    // Upstream would annotate the volume, and take that back or not as its cache allows.
+    let flags = [
+        NO_RETRY[0],
+        NO_RETRY[1],
+        "--feature-gates=AnnotateFsResize=false",
+    ];
+    compare(&flags, &differences, async |scene, start| {
         let pvc = begin(scene, start).await;
         scene.driver.always(&pvc.handle, Reply::Capacity(GIB));
         pvc.request("20Gi").await;
