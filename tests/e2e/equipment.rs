@@ -17,6 +17,7 @@ use testbed::{
     process::{self, Process, Signal},
     wait,
 };
+use tokio::signal::unix::{SignalKind, signal};
 
 /// Serves an archive laid out as envtest's are, whose programs only print a version. Counts the
 /// downloads.
@@ -106,13 +107,17 @@ fn a_wrong_checksum_unpacks_nothing_and_a_failure_says_what_to_install() {
 #[tokio::test]
 async fn nothing_outlives_a_panic_ctrl_c_or_sigkill() {
     if let Some(report) = std::env::var_os("REPORT_TO") {
+        // A script's background job inherits SIGINT as ignored, so the default cannot be relied on.
+        let mut ctrl_c = signal(SignalKind::interrupt()).unwrap();
         let folder = process::scratch("doomed");
         let child = Process::spawn(Command::new("sleep").arg("600"), &folder.join("log")).unwrap();
         fs::write(report, format!("{} {}\n", child.pid(), folder.display())).unwrap();
         // Like the shared control plane, which lives in a static.
         std::mem::forget(child);
         assert!(std::env::var_os("PANIC").is_none());
-        return std::future::pending().await;
+        ctrl_c.recv().await;
+        // Like the signal's default action, this runs no destructor.
+        std::process::exit(130);
     }
     for signal in [None, Some(Signal::INT), Some(Signal::KILL)] {
         let folder = process::scratch("parent");
