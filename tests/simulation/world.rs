@@ -226,12 +226,22 @@ impl World {
             return Err(format!("{from:?} started {what} without the Lease"));
         }
         match outgoing {
-            Outgoing::Http(request, reply_to) => self.transmit(Event::Serve {
-                from,
-                ticket,
-                request,
-                reply_to,
-            }),
+            Outgoing::Http(request, reply_to) => {
+                let is_held = request.method == "PATCH" && self.unlucky() && self.random.bool();
+                let event = Event::Serve {
+                    from,
+                    ticket,
+                    request,
+                    reply_to,
+                };
+                // A proxy can hold a write until newer ones have landed. Only its precondition
+                // then stops it.
+                if is_held {
+                    self.schedule_within(event, 55_000);
+                } else {
+                    self.transmit(event);
+                }
+            }
             Outgoing::Grpc(claim, call, reply_to) => {
                 self.calls += 1;
                 self.storage
@@ -252,15 +262,15 @@ impl World {
             Event::Fault | Event::UserEdit if !self.is_stormy() => {}
             Event::Fault => {
                 self.strike(replicas);
-                self.repeat(Event::Fault, 25_000);
+                self.schedule_within(Event::Fault, 25_000);
             }
             Event::UserEdit => {
                 self.storage.user_edit(&mut self.server, &mut self.random);
-                self.repeat(Event::UserEdit, 10_000);
+                self.schedule_within(Event::UserEdit, 10_000);
             }
             Event::Kubelet => {
                 self.storage.kubelet(&mut self.server, &mut self.random);
-                self.repeat(Event::Kubelet, 4_000);
+                self.schedule_within(Event::Kubelet, 4_000);
             }
             Event::Serve {
                 from,
@@ -445,8 +455,8 @@ impl World {
         self.queue.insert((self.now + after, serial), event);
     }
 
-    fn repeat(&mut self, event: Event, within_millis: u64) {
-        let delay = self.up_to(within_millis);
+    fn schedule_within(&mut self, event: Event, millis: u64) {
+        let delay = self.up_to(millis);
         self.schedule(delay, event);
     }
 
