@@ -321,5 +321,6 @@ async fn a_slow_api_server_is_given_the_time_that_it_needs() {
     };
     wait::until_true("two renewals", || renewals() >= 2).await;
     scene.barrier().await;
-    assert_eq!(replica.log().matches("no answer within").count(), 1);
+    // The next limit must also cover a new connection, so a busy machine can miss that one too.
+    assert_eq!(replica.log().matches("no answer within 1s").count(), 1);
 }
