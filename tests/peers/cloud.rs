@@ -24,13 +24,7 @@ impl Program {
 
 /// On a control plane of its own, since a real driver has one name and so one Lease.
 pub async fn scene(driver: &str) -> Scene {
-    let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
-    let mut names = devices.lines().filter_map(|line| line.split_once(':'));
-    assert!(
-        names.all(|(name, _)| name.trim() == "lo"),
-        "a cloud driver runs only in a network namespace with nothing but loopback: \
-         see docs/testing.md"
-    );
+    super::assert_only_loopback();
     let plane = ControlPlane::start(Audit::Bodies, &[]).await.unwrap();
     let scene = super::scene_on(plane).await;
     scene.driver.profile().name = driver.into();

@@ -37,11 +37,9 @@ impl Flux {
             "FLUX_CRDS",
             "a folder with the CRDs of kustomize-controller and source-controller",
         );
-        let install = format!(
-            "kubectl create -f {} && kubectl wait crd --all --for=condition=Established",
-            crds.display()
-        );
+        let install = format!("kubectl create -f {}", crds.display());
         user.shell(&scene, &install).await;
+        super::until_crds_are_served(&scene).await;
 
         let mut controller = Command::new(path_from(
             "KUSTOMIZE_CONTROLLER",
@@ -163,7 +161,7 @@ async fn resize_goes_on_only_under_a_suspension_that_the_parent_cannot_take_back
     let (pvc, user) = (flux.scene.bind("data").await, &flux.user);
     let uid = pvc.uid().await;
     let line = "resize data --size 150Gi --yes";
-    user.is_refused(line, "would delete the claim").await;
+    user.is_refused(line, "would delete the PVC").await;
 
     // `flux suspend` writes as the second.
     for manager in ["kubectl-patch", "flux"] {
@@ -177,7 +175,7 @@ async fn resize_goes_on_only_under_a_suspension_that_the_parent_cannot_take_back
         assert!(!flux.is_suspended().await);
     }
 
-    let said = user.is_refused(line, "would delete the claim").await;
+    let said = user.is_refused(line, "would delete the PVC").await;
     user.run_printed(&flux.scene, &said, "changed its source:")
         .await;
     let said = user.succeeds(line).await;

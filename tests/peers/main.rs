@@ -1,6 +1,7 @@
 //! Tests against programs that we did not write. Each fails, and does not skip, when its program is
 //! missing.
 
+mod argo;
 mod autoscaler_chart;
 mod chart;
 mod cloud;
@@ -18,11 +19,12 @@ mod upstream;
 #[allow(dead_code)]
 mod user;
 
+use serde_json::Value;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
-use testbed::{control_plane::ControlPlane, scene::Scene};
+use testbed::{control_plane::ControlPlane, objects::condition, scene::Scene};
 
 async fn scene() -> Scene {
     scene_on(ControlPlane::shared()).await
@@ -48,4 +50,23 @@ fn upstream_program() -> PathBuf {
         "UPSTREAM_RESIZER",
         "the path of an external-resizer executable",
     )
+}
+
+/// For programs that could reach a cloud, or that listen on every address.
+fn assert_only_loopback() {
+    let devices = std::fs::read_to_string("/proc/net/dev").unwrap();
+    let mut names = devices.lines().filter_map(|line| line.split_once(':'));
+    assert!(
+        names.all(|(name, _)| name.trim() == "lo"),
+        "this test runs only in a network namespace with nothing but loopback: see docs/testing.md"
+    );
+}
+
+/// `kubectl wait` fails on a definition that has no conditions yet.
+async fn until_crds_are_served(scene: &Scene) {
+    let is_served =
+        |it: &Value| condition(it, "Established").is_some_and(|it| it["status"] == "True");
+    let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    let are_served = |list: &Value| list["items"].as_array().unwrap().iter().all(is_served);
+    scene.api.until(path, "to be served", are_served).await;
 }

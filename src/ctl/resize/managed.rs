@@ -171,6 +171,9 @@ fn explain(doubt: Doubt, manager: &Manager, object: Option<&ToolObject>) -> Stri
         (Doubt::Unread, _, Some(ToolObject::Unreadable(error))) => {
             format!("That depends on its settings, which you may not read ({error})")
         }
+        (Doubt::Unread, Manager::Application(None), _) => {
+            "That depends on its Application, and csi-resizer cannot tell which one that is".into()
+        }
         (Doubt::Unread, ..) => {
             "That depends on its settings, which were not found in this cluster".into()
         }
