@@ -53,9 +53,10 @@ pub struct Request {
 
 impl Request {
     pub fn is_write(&self) -> bool {
+        // A review and a token are made with `create`, and nothing is stored.
+        let unstored = ["selfsubjectaccessreviews", "serviceaccounts"];
         matches!(self.verb.as_str(), "create" | "update" | "patch" | "delete")
-            // A review and a token are made with `create`, and nothing is stored.
-&& !["selfsubjectaccessreviews", "serviceaccounts"].iter().any(|it| self.resource.starts_with(it))
+            && !unstored.iter().any(|it| self.resource.starts_with(it))
     }
 
     /// A write that needs a Term.

@@ -33,13 +33,7 @@ impl Flux {
         let plane = ControlPlane::start(Audit::Requests, &[]).await.unwrap();
         let scene = Scene::named(plane, program(), "demo").await;
         let user = User::admin(&scene).await;
-        let crds = path_from(
-            "FLUX_CRDS",
-            "a folder with the CRDs of kustomize-controller and source-controller",
-        );
-        let install = format!("kubectl create -f {}", crds.display());
-        user.shell(&scene, &install).await;
-        super::until_crds_are_served(&scene).await;
+        install_crds(&scene, &user).await;
 
         let mut controller = Command::new(path_from(
             "KUSTOMIZE_CONTROLLER",
@@ -138,6 +132,13 @@ impl Flux {
         claim["metadata"]["annotations"] = annotations;
         claim
     }
+}
+
+pub async fn install_crds(scene: &Scene, user: &User) {
+    let crds = path_from("FLUX_CRDS", "a folder with the CRDs of Flux's controllers");
+    user.shell(scene, &format!("kubectl create -f {}", crds.display()))
+        .await;
+    super::until_crds_are_served(scene).await;
 }
 
 fn kustomization(name: &str, mut spec: Value) -> Value {

@@ -9,6 +9,7 @@ mod dry_run;
 mod ebs;
 mod flux;
 mod gce;
+mod helm_release;
 mod monitoring;
 mod other_charts;
 mod prometheus;

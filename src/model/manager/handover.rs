@@ -112,11 +112,11 @@ impl Risk {
                 "To hand the size over, {}list /spec/resources/requests/storage under the application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true. Then run: {hand_over}",
                 first("remove the sync option Force=true")
             ),
-            Manager::HelmRelease(_) if !can_be_named(&self.by, self.reaction) => {
-"Have the chart put helm.sh/resource-policy: keep on the PVC, or set the HelmRelease's upgrade.remediation.strategy to rollback. The autoscaler must also be allowed to read the HelmRelease.".into()
-}
-Manager::Helm(_) | Manager::HelmRelease(_) => format!(
-"To hand the size over, run this command, and then take the PVC out of the release: {}",
+            Manager::HelmRelease(_) if !can_be_named(&self.by, self.reaction) => String::from(
+                "Have the chart put helm.sh/resource-policy: keep on the PVC, or set the HelmRelease's upgrade.remediation.strategy to rollback. The autoscaler must also be allowed to read the HelmRelease.",
+            ),
+            Manager::Helm(_) | Manager::HelmRelease(_) => format!(
+                "To hand the size over, run this command, and then take the PVC out of the release: {}",
                 annotate(&format!("helm.sh/resource-policy=keep {handed_over}"))
             ),
             Manager::Terraform => format!(

@@ -6,6 +6,7 @@ use crate::{
     sidecar::plan::Assessment,
 };
 
+const HURRY: &str = "Kubelet looks within two minutes, or at once when the pod changes. To hurry it, with no restart:";
 const READ_ONLY: &str =
     "Kubelet does not grow a volume that is mounted read-only. Mount it once for writing.";
 
@@ -22,24 +23,31 @@ pub fn pending(situation: &Situation) -> Advice {
             .as_deref()
             .unwrap_or_default()
             .trim_end_matches('.');
-        advise(party, &format!("Pod {name} is Pending: {why}. Kubelet grows the file system as it mounts the volume. To see the pod's events:"))
-.run(format!("kubectl describe pod {name} -n {}", view.claim.key.namespace()))
+        let next_step = format!(
+            "Pod {name} is Pending: {why}. Kubelet grows the file system as it mounts the volume. To see the pod's events:"
+        );
+        advise(party, &next_step).run(format!(
+            "kubectl describe pod {name} -n {}",
+            view.claim.key.namespace()
+        ))
     };
     match &view.usage {
-        Usage::Free if let Some((name, pod)) = situation.unscheduled => waits_for(Party::Pod, name.name(), pod),
-Usage::Free => advise(
+        Usage::Free if let Some((name, pod)) = situation.unscheduled => {
+            waits_for(Party::Pod, name.name(), pod)
+        }
+        Usage::Free => advise(
             Party::Pod,
             "No pod uses the PVC. Start one: kubelet acts only on a mounted volume.",
         ),
-        Usage::ByPod(_) if situation.mount().is_some_and(|it| it.is_read_only) => advise(Party::User, READ_ONLY),
-        Usage::ByPod(pod) if let Some(user) = situation.user.filter(|it| it.why_pending.is_some()) => {
+        Usage::ByPod(_) if situation.mount().is_some_and(|it| it.is_read_only) => {
+            advise(Party::User, READ_ONLY)
+        }
+        Usage::ByPod(pod)
+            if let Some(user) = situation.user.filter(|it| it.why_pending.is_some()) =>
+        {
             waits_for(Party::Node, pod, user)
         }
-        Usage::ByPod(pod) => advise(
-            Party::Node,
-            "Kubelet looks within two minutes, or at once when the pod changes. To hurry it, with no restart:",
-        )
-        .run(format!(
+        Usage::ByPod(pod) => advise(Party::Node, HURRY).run(format!(
             "kubectl annotate pod {pod} -n {} --overwrite {}={}",
             view.claim.key.namespace(),
             annotation::NUDGE,
