@@ -65,7 +65,7 @@ pub async fn start_up(bench: &mut Bench, population: &mut Population, runs: usiz
             replica.process.memory("VmHWM"),
         );
         bench.results.add(
-            ("Cold start at 10,000, the chart's flags", "s", None),
+            ("Cold start at 10,000, the chart's flags", "s", Some(0.4)),
             program,
             seconds,
         );
@@ -134,7 +134,11 @@ pub async fn handovers(bench: &mut Bench, population: &mut Population, runs: usi
             &release[..1],
         ),
         (
-            ("SIGTERM, with ReleaseLeaderElectionOnExit=true", "s", None),
+            (
+                "SIGTERM, with ReleaseLeaderElectionOnExit=true",
+                "s",
+                Some(0.012),
+            ),
             Signal::TERM,
             &release,
         ),
