@@ -15,7 +15,7 @@ pub(super) const BURST: i64 = 30 * MINUTE;
 /// An obstacle is urgent this long before the claim fills.
 const WARN_AHEAD: i64 = 6 * HOUR;
 /// Percentages of bytes or of inodes.
-pub(super) const URGENT_FROM: u8 = 90;
+pub const URGENT_FROM: u8 = 90;
 const NEARLY_FULL: u8 = 98;
 /// Kubelet has no stats for a new pod's first minute or two.
 pub(super) const MISSES_ALLOWED: u8 = 2;

@@ -22,7 +22,7 @@ mod verdict;
 mod wording;
 
 pub use annotations::{AnnotationSource, Invalid};
-pub use case::Clock;
+pub use case::{Clock, URGENT_FROM};
 pub use claims::ClaimIndex;
 pub use observations::{Observations, Reading};
 pub use room::Room;

@@ -13,6 +13,8 @@ use crate::model::{
 const FORESEEABLE: i64 = 30 * DAY;
 
 const WILL_BE_FULL: &str = "The PVC will be full";
+const PROVIDER_LIMIT: &str = "the provider's limit";
+const NOT_GROWN: &str = "the provider does not grow";
 const REFUSED: &str = "the API server refused the step";
 
 /// Whether a Warning's message rests on a rate, which one look at the stats cannot show.
@@ -22,13 +24,9 @@ pub fn is_forecast(warning: &str) -> bool {
 
 /// Whether it says that a person's larger request would be refused too.
 pub fn tells_of_refusal(warning: &str) -> bool {
-    [
-        REFUSED,
-        "the provider's limit",
-        "the provider does not grow",
-    ]
-    .iter()
-    .any(|it| warning.contains(it))
+    [REFUSED, PROVIDER_LIMIT, NOT_GROWN]
+        .iter()
+        .any(|it| warning.contains(it))
 }
 
 impl Verdict {
@@ -161,7 +159,7 @@ impl Obstacle {
                 units::bytes(*left)
             ),
             Self::Spent(limit, until) => format!(
-                "the provider's limit is {} change{} in {} hours, and it allows the next at about {}.",
+                "{PROVIDER_LIMIT} is {} change{} in {} hours, and it allows the next at about {}.",
                 limit.changes,
                 if limit.changes == 1 { "" } else { "s" },
                 limit.seconds / HOUR,
@@ -172,7 +170,7 @@ impl Obstacle {
                 date(*until)
             ),
             Self::Largest(largest) => format!(
-                "the provider does not grow this kind of disk beyond {}{}.",
+                "{NOT_GROWN} this kind of disk beyond {}{}.",
                 size(*largest),
                 if *largest == AZURE_BOUNDARY {
                     " while it is attached"
