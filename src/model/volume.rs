@@ -1,6 +1,6 @@
 //! A PersistentVolume that a CSI driver serves, natively or by migration.
 
-use super::{Affinity, Claim, Disk, ObjectKey, Quantity, SecretRef, Uid, Version};
+use super::{Affinity, Claim, Disk, ObjectKey, Operation, Quantity, SecretRef, Uid, Version};
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,9 +35,14 @@ impl Volume {
         claim.bound && *claim.volume == *self.name && self.claim.as_ref().is_some_and(names_claim)
     }
 
-    /// Whether the resizer of this volume's driver may act on `claim`.
-    pub fn serves(&self, claim: &Claim) -> bool {
-        self.is_bound_to(claim) && (!self.in_tree || claim.resizer.as_deref() == Some(&self.driver))
+    /// Whether the resizer of this volume's driver answers for this operation on `claim`.
+    pub fn serves(&self, claim: &Claim, operation: Operation) -> bool {
+        let is_handed_over = match &claim.resizer {
+            Some(resizer) => **resizer == *self.driver,
+            // Kubernetes names a resizer only for an expansion, so nobody else would refuse a class.
+            None => operation == Operation::Modify,
+        };
+        self.is_bound_to(claim) && (!self.in_tree || is_handed_over)
     }
 }
 

@@ -24,7 +24,7 @@ use crate::{
     telemetry::{Check, Sampler, Telemetry},
 };
 use futures::FutureExt;
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
@@ -114,7 +114,7 @@ struct ClusterState {
 
 impl Sidecar {
     /// Runs until shutdown. `connect` makes one connection to the driver.
-    pub async fn run<F: Future<Output = Result<Connection, String>>>(
+    pub async fn run<F: Future<Output = io::Result<Connection>>>(
         &self,
         connect: impl Fn() -> F,
     ) -> Result<(), Fatal> {
@@ -135,26 +135,28 @@ impl Sidecar {
             if let Some(why) = driver.info.useless() {
                 return Err(Fatal::Driver(why));
             }
-            cluster = cluster.filter(|cluster| cluster.scope == self.settings.scope(&driver.info));
-            self.serve(
-                &driver,
-                cluster.get_or_insert_with(|| self.join_cluster(&driver.info)),
-            )
-            .await;
+            let scope = self.settings.scope(&driver.info);
+            let outdated = cluster.take_if(|cluster| cluster.scope != scope);
+            let owed = outdated.map(|it| std::mem::take(&mut it.watches.cache.lock().owed));
+            let cluster = cluster.get_or_insert_with(|| self.join_cluster(&driver.info));
+            if let Some(owed) = owed {
+                cluster.watches.cache.lock().owed = owed;
+            }
+            self.serve(&driver, cluster).await;
         }
         Ok(())
     }
 
     /// Waits for as long as it takes: in a new pod the driver often starts after its sidecars.
-    async fn wait_for_driver<F: Future<Output = Result<Connection, String>>>(
+    async fn wait_for_driver<F: Future<Output = io::Result<Connection>>>(
         &self,
         connect: &impl Fn() -> F,
     ) -> Driver {
         let mut failures = 0;
         loop {
             let handshake = async {
-                let driver =
-                    Driver::handshake(connect().await?, self.settings.handshake_timeout).await;
+                let connection = connect().await.map_err(|error| error.to_string())?;
+                let driver = Driver::handshake(connection, self.settings.handshake_timeout).await;
                 driver.map_err(|error| error.to_string())
             };
             match handshake.await {

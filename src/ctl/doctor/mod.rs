@@ -2,6 +2,7 @@
 
 mod findings;
 mod rbac;
+mod socket;
 
 use super::explain::leadership::Leadership;
 use crate::{
@@ -105,7 +106,8 @@ async fn driver(
     settings: &Settings,
     metrics: Arc<Metrics>,
 ) -> Result<Result<DriverInfo, String>, String> {
-    let connection = Connection::open(&settings.socket, metrics).await?;
+    let connection = Connection::open(&settings.socket, metrics).await;
+    let connection = connection.map_err(|error| socket::explain(&settings.socket, &error))?;
     let driver = Driver::handshake(connection, settings.handshake_timeout).await;
     Ok(driver
         .map(|driver| driver.info)

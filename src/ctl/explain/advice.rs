@@ -128,6 +128,16 @@ pub fn unfinished(situation: &Situation) -> Advice {
             "Create it, and it is applied at once. Or name another, or take it back:",
         )
         .run(take_class_back(claim)),
+        (Stage::Unsupported, _)
+            if situation.operation == Operation::Modify && view.volume.in_tree =>
+        {
+            Advice::new(
+                Party::User,
+                "The volume is an in-tree one, which cannot be modified, even once it is migrated to a CSI driver.",
+                "Take the class back:",
+            )
+            .run(take_class_back(claim))
+        }
         (Stage::NodeInfeasible, _) => node_refused(claim),
         (Stage::NodePending, _) => node::pending(situation),
         (Stage::NodeFailing, _) => node::failing(assessment),
@@ -199,8 +209,7 @@ fn node_refused(claim: &Claim) -> Advice {
 }
 
 fn other_class(claim: &Claim) -> Advice {
-    let explanation =
-        "The driver refuses to apply this VolumeAttributesClass. Its message says why.";
+    let explanation = "The driver refuses to apply this VolumeAttributesClass. Its message says why. If the class needs a larger disk, it is tried again once the disk has grown.";
     let back = if claim.modify.current.is_some() {
         "the earlier one"
     } else {

@@ -91,8 +91,11 @@ impl<'a> Judge<'a> {
             return Vec::new();
         }
         let volume = match self.facts.volume_of(claim) {
-            Some(Some(volume)) if volume.serves(claim) => volume,
-            Some(other) => return self.unserved(claim, other),
+            Some(Some(volume)) if volume.is_bound_to(claim) => volume,
+            Some(other) => {
+                let unserved = |operation| self.unserved(claim, other, operation);
+                return Operation::BOTH.into_iter().filter_map(unserved).collect();
+            }
             None => &assumed_volume(claim),
         };
         // An assumed volume's driver is unknown, so no real class could match it.
@@ -122,35 +125,35 @@ impl<'a> Judge<'a> {
                 None => Usage::Unknown,
             },
             placement: Placement::Here,
+            owes_node_step: false,
             now: Instant::now(),
         };
-        let report =
-            |operation| Some(self.report(&view, operation, Assessment::of(operation, &view)?));
+        let report = |operation| match operation {
+            Operation::Expand if !volume.serves(claim, operation) => {
+                self.unserved(claim, Some(volume), operation)
+            }
+            _ => Some(self.report(&view, operation, Assessment::of(operation, &view)?)),
+        };
         Operation::BOTH.into_iter().filter_map(report).collect()
     }
 
-    /// For a claim whose volume no resizer will act on.
-    fn unserved(&self, claim: &Claim, volume: Option<&Volume>) -> Vec<Report> {
-        let wanted = |operation: &Operation| match operation {
+    /// For an operation that no resizer will take up, if the claim asks for it.
+    fn unserved(
+        &self,
+        claim: &Claim,
+        volume: Option<&Volume>,
+        operation: Operation,
+    ) -> Option<Report> {
+        let is_wanted = match operation {
             Operation::Expand => claim.request > claim.resize.capacity,
             Operation::Modify => claim.awaits_class(),
         };
         let advice = advice::unserved(claim, volume).shown(self.flags);
-        let blocked = |operation| Report {
+        let state = State::Unfinished(Stage::Blocked);
+        is_wanted.then(|| Report {
             tone: Tone::Bad,
-            ..Report::new(
-                claim,
-                None,
-                operation,
-                State::Unfinished(Stage::Blocked),
-                advice.clone(),
-            )
-        };
-        Operation::BOTH
-            .into_iter()
-            .filter(wanted)
-            .map(blocked)
-            .collect()
+            ..Report::new(claim, None, operation, state, advice)
+        })
     }
 
     fn report(&self, view: &View, operation: Operation, mut assessment: Assessment) -> Report {

@@ -2,6 +2,7 @@
 
 mod goal;
 mod nudge;
+mod refusals;
 
 pub use goal::{Goal, Standing};
 
@@ -15,12 +16,13 @@ use crate::{
         terminal::{self, LiveLines, Output, output},
     },
     model::{
-        LASTING, ObjectKey, Operation, Quantity,
+        ObjectKey, Quantity,
         parse::{self, go, sizes},
     },
     sidecar::plan::Stage,
 };
 use futures::{StreamExt, stream};
+use refusals::Refusals;
 use serde_json::json;
 use std::{
     collections::{HashMap, HashSet},
@@ -123,8 +125,7 @@ struct Looks {
     /// The claims whose pod has been annotated.
     nudged: HashSet<ObjectKey>,
     may_not_nudge: bool,
-    /// When each claim was last seen without the class that it requests.
-    awaited_class: HashMap<ObjectKey, Instant>,
+    refusals: HashMap<ObjectKey, Refusals>,
 }
 
 impl Waiter<'_> {
@@ -211,22 +212,8 @@ impl Waiter<'_> {
                 );
             };
             let mut own = goal.standings(&judge, claim);
-            if claim.awaits_class() {
-                looks.awaited_class.insert(key.clone(), Instant::now());
-            }
-            // The refusal stays on the claim while the resizer tries again with the new class.
-            if looks
-                .awaited_class
-                .get(key)
-                .is_some_and(|it| it.elapsed() < LASTING)
-            {
-                let is_refused = |it: &Report| {
-                    it.operation == Operation::Expand
-                        && it.state == State::Unfinished(Stage::Infeasible)
-                };
-                own.iter_mut()
-                    .for_each(|it| it.report.hopeless &= !is_refused(&it.report));
-            }
+            let refusals = looks.refusals.entry(key.clone()).or_default();
+            refusals.excuse(&judge, claim, &mut own, Instant::now());
             let awaits_kubelet = own
                 .iter()
                 .any(|it| it.report.state == State::Unfinished(Stage::NodePending));

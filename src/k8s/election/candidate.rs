@@ -12,6 +12,9 @@ use std::{
 
 /// How soon a failed request is repeated, unless the retry period is shorter still.
 const RETRY_AFTER_FAILURE: Duration = Duration::from_millis(500);
+/// After an outage, how long a standby leaves an expired Lease to its holder. That replica alone
+/// remembers the answers which it could not record.
+const HOLDERS_HEAD_START: Duration = Duration::from_secs(2);
 /// Each write follows a read, so only an API server that takes reads and loses writes fills this.
 const MAX_UNCONFIRMED: usize = 64;
 
@@ -189,13 +192,18 @@ impl Candidate {
     /// The API server's reply to a read or a write: the Lease as it is now, or that there is none.
     pub fn saw(&mut self, lease: Option<Stored>, now: Instant) {
         self.must_read = false;
-        self.not_before = None;
+        let had_failed = self.not_before.take().is_some();
         let unchanged = self
             .seen
             .as_ref()
             .filter(|seen| record(&seen.lease) == record(&lease));
-        let expires =
-            unchanged.map_or_else(|| now + self.remaining(lease.as_ref()), |seen| seen.expires);
+        let expires = match unchanged {
+            Some(seen) if had_failed && self.holder().is_some() => {
+                seen.expires.max(now + HOLDERS_HEAD_START)
+            }
+            Some(seen) => seen.expires,
+            None => now + self.remaining(lease.as_ref()),
+        };
         let is_over = |held: &Sent| held.at + self.timings.renew_deadline <= now;
         match record(&lease) {
             Some(record) => self.recognise(record),

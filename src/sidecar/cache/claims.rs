@@ -147,11 +147,11 @@ impl Claims {
         }
     }
 
-    pub fn remove(&mut self, uid: &Uid) {
-        if let Some(old) = self.get(uid) {
-            self.writer
-                .apply_watcher_event(&Event::Delete((*old).clone()));
-        }
+    pub fn remove(&mut self, uid: &Uid) -> Option<Arc<CachedClaim>> {
+        let old = self.get(uid)?;
+        self.writer
+            .apply_watcher_event(&Event::Delete((*old).clone()));
+        Some(old)
     }
 
     pub fn begin_list(&mut self) {

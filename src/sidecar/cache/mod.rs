@@ -4,6 +4,7 @@
 mod claims;
 pub mod classes;
 mod indexes;
+mod owed;
 mod pod_watches;
 mod pods;
 mod volumes;
@@ -14,12 +15,16 @@ pub use pod_watches::PodWatches;
 pub use watches::Watches;
 
 use crate::{
-    model::{AttributesClass, AttributesClasses, Claim, Node, PodIndex, Scope, Uid, Usage, Volume},
+    model::{
+        AttributesClass, AttributesClasses, Claim, Node, Operation, PodIndex, Scope, Uid, Usage,
+        Volume,
+    },
     sidecar::plan::{Placement, Rules, View},
 };
 use claims::Claims;
 use futures::channel::mpsc;
 use kube_runtime::reflector::Store;
+use owed::OwedNodeSteps;
 use parking_lot::Mutex;
 use std::{collections::HashMap, sync::Arc};
 use tokio::time::Instant;
@@ -31,6 +36,7 @@ pub struct Cache {
     scope: Scope,
     claims: Claims,
     volumes: Volumes,
+    pub owed: OwedNodeSteps,
     classes: AttributesClasses,
     /// The version of the class API that they were listed from.
     class_version: &'static str,
@@ -58,6 +64,7 @@ impl Cache {
             scope,
             claims: Claims::new(),
             volumes: Volumes::default(),
+            owed: OwedNodeSteps::default(),
             class_version: crate::k8s::client::path::CLASS_VERSIONS[0],
             node: None,
             pods: HashMap::new(),
@@ -89,7 +96,7 @@ impl Cache {
         let stays = |claim: Arc<CachedClaim>| self.has_work(&claim) || claim.is_ahead_of_watch();
         let leaves = !self.claims.get(uid).is_some_and(stays);
         if leaves {
-            self.claims.remove(uid);
+            self.remove_claim(uid);
         }
         leaves
     }
@@ -105,11 +112,10 @@ impl Cache {
         self.claims.get(uid)
     }
 
-    /// The claim's volume, if the claim is ours.
+    /// The claim's volume, if the claim is ours for either operation.
     pub fn volume_of(&self, claim: &Claim) -> Option<Volume> {
-        self.volumes
-            .get(&claim.volume)
-            .filter(|volume| volume.serves(claim))
+        let serves = |volume: &Volume| Operation::BOTH.iter().any(|it| volume.serves(claim, *it));
+        self.volumes.get(&claim.volume).filter(serves)
     }
 
     pub fn class_version(&self) -> &'static str {
@@ -131,6 +137,7 @@ impl Cache {
                 _ => Usage::Unknown,
             },
             placement: Placement::of(volume, self.node.as_ref()),
+            owes_node_step: self.owed.contains(claim, volume),
             now: Instant::now().into_std(),
         }
     }
@@ -180,8 +187,10 @@ impl Cache {
     }
 
     fn has_work(&self, claim: &Claim) -> bool {
-        let is_annotated =
-            || self.volumes.has_pre_resize(&claim.volume) && self.volume_of(claim).is_some();
+        let expands = |volume: Volume| volume.serves(claim, Operation::Expand);
+        let is_annotated = || {
+            self.volumes.has_pre_resize(&claim.volume) && self.volume_of(claim).is_some_and(expands)
+        };
         !claim.deleted && (!claim.is_settled() || is_annotated())
     }
 
@@ -222,7 +231,13 @@ impl Cache {
         match &self.subscriber {
             Some(subscriber) => subscriber.unbounded_send(uid.clone()).unwrap_or_default(),
             None if self.has_work(&claim) => {}
-            None => self.claims.remove(uid),
+            None => self.remove_claim(uid),
+        }
+    }
+
+    fn remove_claim(&mut self, uid: &Uid) {
+        if let Some(claim) = self.claims.remove(uid) {
+            self.owed.remove(&claim);
         }
     }
 

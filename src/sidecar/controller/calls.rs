@@ -111,7 +111,10 @@ impl Attempt {
             ..
         } = self;
         let Resizer {
-            driver, settings, ..
+            driver,
+            settings,
+            cache,
+            ..
         } = &context.resizer;
         let term = &context.term;
         let secrets = secrets.map_err(|(cause, _)| Failure::Unsent(cause));
@@ -123,7 +126,11 @@ impl Attempt {
                         .expand(term, volume, target, secrets?, settings.expand_timeout)
                         .await
                 };
-                Answer::expanded(target, result.await)
+                let result = result.await;
+                if result.as_ref().is_ok_and(|grown| grown.node_must_act) {
+                    cache.lock().owed.insert(claim, volume, target);
+                }
+                Answer::expanded(target, result)
             }
             Call::Modify(class) => {
                 debug!(volume = %volume.name, class.name, "Calling ControllerModifyVolume");

@@ -1,4 +1,4 @@
-//! What the reconciles of one Term share. It is all forgotten when the Term ends.
+//! What the reconciles of one Term share. All but the cache is forgotten when the Term ends.
 
 use super::{
     Resizer,

@@ -64,7 +64,7 @@ impl ControllerMetrics {
 
     pub fn request_error(&self, request_error: &RequestError) {
         match request_error {
-            RequestError::Conflict(_) => self.conflicts.inc(),
+            RequestError::Conflict(..) => self.conflicts.inc(),
             RequestError::Delayed(..) | RequestError::Refused(_) => self.retries.inc(),
         }
     }

@@ -84,7 +84,7 @@ pub fn error_policy(
         claim.key
     );
     let request_error = match error {
-        _ if error.is_conflict() || error.is_gone() => RequestError::Conflict(cause),
+        _ if error.is_conflict() || error.is_gone() => RequestError::Conflict(cause, error.pace()),
         _ if error.is_transient() => RequestError::Delayed(cause, error.pace()),
         _ => RequestError::Refused(cause),
     };

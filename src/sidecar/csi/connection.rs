@@ -54,11 +54,8 @@ pub struct CallOptions<'a> {
 }
 
 impl Connection {
-    pub async fn open(socket: &Path, metrics: Arc<Metrics>) -> Result<Self, String> {
-        let (read, write) = UnixStream::connect(socket)
-            .await
-            .map_err(|error| error.to_string())?
-            .into_split();
+    pub async fn open(socket: &Path, metrics: Arc<Metrics>) -> io::Result<Self> {
+        let (read, write) = UnixStream::connect(socket).await?.into_split();
         let lost = CancellationToken::new();
         let mut stream = Some(tokio::io::join(
             Watched {
@@ -76,7 +73,7 @@ impl Connection {
         let channel = endpoint
             .connect_with_connector(once)
             .await
-            .map_err(|error| text::causes(&error))?;
+            .map_err(|error| io::Error::other(text::causes(&error)))?;
         Ok(Self {
             channel: Channel::new(channel.map_err(BoxError::from)),
             lost,

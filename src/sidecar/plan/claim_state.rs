@@ -55,8 +55,8 @@ pub struct PlannedRequest {
 /// Why a request did not succeed, with the text of its cause.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RequestError {
-    /// The object has changed or gone.
-    Conflict(String),
+    /// The object has changed or gone, or a quota's has.
+    Conflict(String, Pace),
     /// The API server is away or busy. A write may have landed all the same.
     Delayed(String, Pace),
     Refused(String),
@@ -208,15 +208,16 @@ impl ClaimState {
             .filter(|it| request.serves[*it].is_some());
         let joint = matches!(request.step, ApiStep::WriteClaim(_)) && served.clone().count() == 2;
         match request_error {
-            RequestError::Delayed(cause, pace) => {
-                return self.delay(view, served, cause, *pace, request.planned_at);
-            }
-            // A second conflict on the same versions is really a refusal. Retrying it would spin.
-            RequestError::Conflict(_) if self.last_conflict != Some(request.versions) => {
+            RequestError::Conflict(..) if self.last_conflict != Some(request.versions) => {
                 self.last_conflict = Some(request.versions);
             }
-            _ if joint => self.write_apart = true,
-            RequestError::Conflict(cause) | RequestError::Refused(cause) => {
+            // A second conflict on the same versions is over something else, such as a
+            // ResourceQuota. Reading again does not end it, so it is retried at a pace.
+            RequestError::Conflict(cause, pace) | RequestError::Delayed(cause, pace) => {
+                return self.delay(view, served, cause, *pace, request.planned_at);
+            }
+            RequestError::Refused(_) if joint => self.write_apart = true,
+            RequestError::Refused(cause) => {
                 self.notices
                     .extend(served.map(|it| self.operations[it].refused(view, cause)));
             }

@@ -31,6 +31,9 @@ pub fn next(view: &View, memory: &Memory) -> Step {
             Err(failure) => record_failure(view, memory, *target, failure),
         };
     }
+    if !volume.serves(claim, Operation::Expand) {
+        return Step::Done;
+    }
     if let Some(step) = drop_spent_annotation(view) {
         return step;
     }
@@ -245,8 +248,10 @@ fn record_growth(view: &View, memory: &Memory, target: Quantity, grown: Grown) -
     let mut status = claim.resize.clone();
     let finished = status.capacity >= target;
     // Some drivers ask for the node only in their first answer, so an earlier request still counts.
-    let node_owed =
-        grown.node_must_act || volume.pre_resize || status.conditions.has(FileSystemResizePending);
+    let node_owed = grown.node_must_act
+        || view.owes_node_step
+        || volume.pre_resize
+        || status.conditions.has(FileSystemResizePending);
 
     let annotate = node_owed && !finished && rules.annotate && !volume.pre_resize;
     if annotate || grown.capacity > volume.capacity {

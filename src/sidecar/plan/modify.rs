@@ -1,6 +1,6 @@
 //! Modification: bring a volume to the VolumeAttributesClass that its claim names.
 
-use super::{Answer, Blocker, Call, Memory, Step, View, Wait};
+use super::{Answer, Blocker, Call, Expansion, Memory, Step, View, Wait};
 use crate::model::{
     AttributesClass, AttributesClasses,
     ConditionKind::*,
@@ -173,9 +173,15 @@ fn apply(view: &View, memory: &Memory, class: &Arc<AttributesClass>, origin: Tar
             new_target: origin == TargetOrigin::Chosen,
         };
     }
+    // A larger disk can lift a refusal, as of too many IOPS for each GiB.
+    let size = match view.rules.expansion {
+        Expansion::NodeOnly => claim.resize.capacity,
+        Expansion::Controller | Expansion::Unsupported => volume.capacity,
+    };
     let inputs = Fingerprint::of((
         &claim.attributes_class,
         class,
+        size,
         &volume.uid,
         &volume.modify_secret,
     ));

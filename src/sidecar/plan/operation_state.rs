@@ -59,30 +59,36 @@ impl OperationState {
     }
 
     pub fn demand(&self, view: &View, step: &Step) -> Demand {
-        let refused = self
-            .trouble
-            .is_some_and(|trouble| trouble.reported && trouble.delay.is_for(spec(view.claim)));
-        let unless_refused = |priority| {
-            if refused {
-                Priority::Background
-            } else {
-                priority
-            }
-        };
+        let trouble = self.trouble.filter(|it| it.delay.is_for(spec(view.claim)));
         match step {
             Step::Wait(Wait::Driver) => Demand::Finish(Priority::Urgent),
             _ if step.is_idle() => Demand::None,
-            _ if self.memory.answer.is_some() => Demand::Finish(unless_refused(Priority::Urgent)),
-            // The claim is marked already, so this attempt was begun before, by us or by an earlier
-            // leader. It counts as new only if something that it depends on has changed since.
-            Step::Call { inputs, .. }
-                if self.memory.delay.is_none_or(|delay| delay.is_for(*inputs)) =>
-            {
+            _ if self.memory.answer.is_some() => Demand::Finish(match trouble {
+                Some(trouble) if trouble.reported => Priority::Background,
+                _ => Priority::Urgent,
+            }),
+            _ if trouble.is_some() || self.is_repeat(view, step) || view.claim.is_placeholder() => {
                 Demand::Start(Priority::Background)
             }
-            _ if view.claim.is_placeholder() => Demand::Start(Priority::Background),
-            _ => Demand::Start(unless_refused(Priority::FirstAttempt)),
+            _ => Demand::Start(Priority::FirstAttempt),
         }
+    }
+
+    /// Whether the step repeats an attempt that was begun before, by us or by an earlier leader. It
+    /// counts as new only if something that it depends on has changed since.
+    fn is_repeat(&self, view: &View, step: &Step) -> bool {
+        let (back_off, inputs) = match step {
+            Step::Call { inputs, .. } => (self.memory.delay, *inputs),
+            // Such as another round after kubelet has refused the node step.
+            Step::Begin {
+                new_target: false, ..
+            } if self.operation == Operation::Expand => {
+                (self.memory.node_round, expand::inputs(view))
+            }
+            Step::Begin { new_target, .. } => return !new_target,
+            _ => return false,
+        };
+        back_off.is_none_or(|it| it.is_for(inputs))
     }
 
     /// Takes note of a step that needs no I/O. Returns when to look again.

@@ -11,6 +11,8 @@ pub struct View<'a> {
     pub classes: &'a AttributesClasses,
     pub usage: Usage,
     pub placement: Placement,
+    /// An answer to this process, in any Term, asked for a node step that is not done yet.
+    pub owes_node_step: bool,
     pub now: Instant,
 }
 

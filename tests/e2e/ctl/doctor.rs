@@ -1,7 +1,15 @@
 //! `csi-resizer doctor`.
 
-use crate::e2e::scene;
-use testbed::{process, replica::Pod};
+use crate::e2e::{program, scene, user::User};
+use std::{
+    fs::Permissions,
+    os::unix::{
+        fs::{MetadataExt, PermissionsExt},
+        process::CommandExt,
+    },
+    process::Command,
+};
+use testbed::{plugin::Plugin, process, replica::Pod};
 
 async fn doctor(pod: &Pod) -> (Option<i32>, String) {
     let output = process::output(pod.command(Some("doctor"))).await;
@@ -49,6 +57,47 @@ async fn a_healthy_setup_passes_every_check_and_nothing_is_changed() {
             .all(|it| ["get", "list"].contains(&it.verb.as_str())
                 || it.resource.starts_with("selfsubject"))
     );
+}
+
+#[tokio::test]
+async fn a_socket_that_admits_only_its_owner_is_explained_and_the_remedy_works() {
+    let scene = scene().await;
+    let pod = scene.pod();
+    let own = pod.socket().metadata().unwrap().uid();
+    // Root passes every check of a mode, so it runs a copy as other users, which may reach less.
+    let folder = tempfile::tempdir().unwrap();
+    let (copy, socket) = (folder.path().join("copy"), folder.path().join("sock"));
+    let mut cp = Command::new("cp");
+    cp.arg(program()).arg(&copy);
+    assert!(process::output(cp).await.status.success());
+    let _plugin = Plugin::listen(&scene.driver, "driver", &socket);
+    let chmod = |path, mode| std::fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+    chmod(folder.path(), 0o755);
+    let doctor_as = async |uid| {
+        let mut command = Command::new(&copy);
+        command.args(["doctor", "--csi-address"]).arg(&socket);
+        command.arg("--kubeconfig").arg(pod.kubeconfig()).uid(uid);
+        String::from_utf8(process::output(command).await.stdout).unwrap()
+    };
+    let (owner, other) = if own == 0 { (1000, 1001) } else { (own, own) };
+    std::os::unix::fs::chown(&socket, Some(owner), None).unwrap();
+
+    chmod(&socket, 0o555);
+    let report = doctor_as(owner).await;
+    let facts = format!("with mode 0555, and we run as UID {owner}");
+    assert!(report.contains(&facts), "{report}");
+    let user = User::reader(&scene).await;
+    user.run_printed(&scene, &report, "Run: ").await;
+    if other != owner {
+        let report = doctor_as(other).await;
+        assert!(report.contains("belongs to UID 1000 "), "{report}");
+        assert!(
+            report.contains("UID 1001. Set runAsUser: 1000 "),
+            "{report}"
+        );
+    }
+    let report = doctor_as(owner).await;
+    assert!(report.contains("ok    socket"), "{report}");
 }
 
 #[tokio::test]

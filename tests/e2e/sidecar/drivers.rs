@@ -1,13 +1,19 @@
 //! Drivers of every kind, in-tree volumes, and the feature gates.
 
-use crate::e2e::scene;
+use crate::e2e::{
+    program, scene,
+    user::{User, advice, follow_advice},
+};
 use serde_json::json;
 use testbed::{
+    audit::Audit,
+    control_plane::ControlPlane,
     driver::{Access, Code, Reply, Request},
     in_tree,
     kubelet::Kubelet,
     objects::*,
     replica::{FAST_RETRY, NO_RETRY},
+    scene::Scene,
     wait,
 };
 
@@ -213,6 +219,29 @@ async fn in_tree_volumes_of_all_seven_drivers_are_translated() {
         assert!(metrics.contains(&format!("{series},migrated=\"false\"")));
     };
     futures::future::join_all(in_tree::DRIVERS.map(check)).await;
+}
+
+#[tokio::test]
+async fn a_class_on_an_in_tree_volume_is_refused_though_no_resizer_is_named() {
+    // The other tests of in-tree volumes use the same drivers' names.
+    let plane = ControlPlane::start(Audit::Requests, &[]).await.unwrap();
+    let scene = Scene::new(plane, program()).await;
+    let case = in_tree::cases(&scene.name).remove(0);
+    scene.driver.profile().name = case.driver.into();
+    let replica = scene.pod().args(NO_RETRY).lead().await;
+    let (pvc, user) = (case.claim(&scene, "data").await, User::admin(&scene).await);
+    pvc.set_class(Some(&scene.class("gold").await)).await;
+    let warning = pvc.until_warning("in-tree volume, which cannot be modified");
+    assert_eq!(warning.await.reason, "VolumeModifyFailed");
+    let report = user.until_state("data", "Unsupported").await;
+    assert!(advice(&report).contains("cannot be modified"), "{report}");
+
+    pvc.request("2Gi").await;
+    scene.barrier().await;
+    let is_its = |it: &testbed::audit::Request| it.name.ends_with("data");
+    assert!(!replica.storage_writes().iter().any(is_its));
+    follow_advice(&scene, &report).await;
+    assert!(pvc.get().await["spec"]["volumeAttributesClassName"].is_null());
 }
 
 #[tokio::test]

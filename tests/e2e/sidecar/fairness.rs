@@ -140,6 +140,44 @@ async fn each_first_warning_and_then_a_new_request_go_ahead_of_retries() {
 }
 
 #[tokio::test]
+async fn a_new_request_goes_ahead_of_node_steps_that_kubelet_refused() {
+    // The second leader has no memory of the earlier rounds.
+    let check = async |is_new_leader: bool| {
+        let scene = scene().await;
+        let refused = scene.claims("refused", 40).await;
+        let healthy = scene.claim("healthy", "1Gi").await;
+        let pod = || {
+            scene
+                .pod()
+                .serving()
+                .args(FAST_RETRY)
+                .args(["--workers=2", "--timeout=1h"])
+        };
+        let mut replica = pod().lead().await;
+        request_all(&refused).await;
+        join_all(refused.iter().map(Pvc::until_node_step)).await;
+        let _gates: Vec<_> = refused
+            .iter()
+            .map(|pvc| scene.driver.hold(&pvc.handle, Reply::Normal))
+            .collect();
+        if is_new_leader {
+            replica.terminate().await;
+        }
+        let infeasible = json!({"allocatedResourceStatuses": {"storage": "NodeResizeInfeasible"}});
+        join_all(refused.iter().map(|it| it.set_status(infeasible.clone()))).await;
+        if is_new_leader {
+            replica = pod().lead().await;
+        }
+        // One round has the worker that retries may use, and never gives it back.
+        let name = scene.driver.name();
+        let queued = format!("workqueue_depth{{name=\"{name}-pvc\"}} 39\n");
+        replica.until_route("/metrics", 200, &queued).await;
+        healthy.grow("2Gi").await;
+    };
+    tokio::join!(check(false), check(true));
+}
+
+#[tokio::test]
 async fn an_answer_is_recorded_before_a_backlog_begins_though_its_volume_keeps_changing() {
     let scene = scene().await;
     let (pvc, backlog) = (

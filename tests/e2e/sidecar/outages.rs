@@ -6,7 +6,7 @@ use testbed::{
     audit::Audit,
     control_plane::ControlPlane,
     driver::Reply,
-    objects::text,
+    objects::{conditions, state, text},
     relay::Fault,
     replica::{NO_RETRY, SHORT_LEASE},
     scene::Scene,
@@ -46,6 +46,65 @@ async fn without_the_api_server_it_stops_work_stays_alive_and_resumes() {
     pvc.until_node_step().await;
     replica.until_route("/readyz", 200, "ok").await;
     assert_eq!(replica.process.status(), None);
+}
+
+#[tokio::test]
+async fn a_node_step_that_was_asked_for_once_outlives_the_term_and_none_is_invented() {
+    // With the gate off, the volume's write records no node step, so the outage begins after it.
+    let check = async |gate: &str, first_refused: &'static str| {
+        let scene = scene().await;
+        scene.driver.profile().asks_for_node_once = true;
+        let pod = scene.pod().electing().args(SHORT_LEASE).args(NO_RETRY);
+        let pod = pod.args([format!("--feature-gates=AnnotateFsResize={gate}")]);
+        let replica = pod.relayed().await.lead().await;
+        let block = scene.block_claim("block", "1Gi").await;
+        let pvc = scene.claim("data", "1Gi").await;
+        let gates = [&block, &pvc].map(|it| scene.driver.hold(&it.handle, Reply::Normal));
+        for pvc in [&block, &pvc] {
+            pvc.request("2Gi").await;
+            scene.driver.until_calls(&pvc.handle, 1).await;
+        }
+        let mut is_down = false;
+        replica.relay().set_rule(move |it| {
+            let is_ours = it.uri.contains(first_refused) && it.uri.contains("data");
+            is_down |= it.is_storage_write() && is_ours;
+            (is_down || it.uri.contains("block")).then_some(Fault::Refuse(503))
+        });
+        drop(gates);
+        replica.until_logged("Stopped leading").await;
+        replica.relay().heal();
+
+        let claim = pvc.until("its record", |it| state(it) != "ControllerResizeInProgress");
+        assert_eq!(state(&claim.await), "NodeResizePending");
+        assert_eq!(scene.driver.asked_gib(&pvc.handle), [2, 2]);
+        assert_eq!(conditions(&block.until_capacity("2Gi").await), [""; 0]);
+    };
+    tokio::join!(
+        check("true", "/persistentvolumes/"),
+        check("false", "/persistentvolumeclaims/")
+    );
+}
+
+#[tokio::test]
+async fn a_replica_says_so_when_another_finishes_without_the_node_step_that_it_was_asked_for() {
+    let scene = scene().await;
+    scene.driver.profile().asks_for_node_once = true;
+    let pod = || scene.pod().electing().args(SHORT_LEASE);
+    let first = pod().relayed().await.lead().await;
+    let _second = pod().stand_by().await;
+    let mut is_down = false;
+    first.relay().set_rule(move |it| {
+        is_down |= it.is_storage_write() && it.uri.contains("/persistentvolumes/");
+        is_down.then_some(Fault::Refuse(503))
+    });
+    let pvc = scene.claim("data", "1Gi").await;
+    pvc.request("2Gi").await;
+    pvc.until_capacity("2Gi").await;
+    first.relay().heal();
+    first
+        .until_logged("The file system may not have grown")
+        .await;
+    pvc.grow("3Gi").await;
 }
 
 #[tokio::test]

@@ -334,25 +334,45 @@ async fn a_refused_write_is_explained_on_the_claim_and_the_answer_is_kept() {
 }
 
 #[tokio::test]
-async fn a_conflict_that_reading_again_does_not_explain_is_reported_and_does_not_spin() {
+async fn conflicts_over_a_quota_are_retried_at_a_pace_with_no_warning() {
     let scene = scene().await;
     let replica = scene.pod().args(NO_RETRY).relayed().await.lead().await;
-    for (code, fault) in [(404, Fault::NotFound), (409, Fault::Refuse(409))] {
-        let pvc = scene.claim(&format!("stuck{code}"), "1Gi").await;
+    for (number, fault) in [
+        (1, Fault::Refuse(409)),
+        (2, Fault::Refuse(409)),
+        (3, Fault::Refuse(409)),
+        (1, Fault::NotFound),
+    ] {
+        let pvc = scene
+            .claim(&format!("c{:x}", fastrand::u32(..)), "1Gi")
+            .await;
+        let (times, refused) = std::sync::mpsc::channel();
+        let mut writes = 0;
         replica.relay().set_rule(move |it| {
-            (it.is_storage_write() && it.uri.contains("stuck")).then(|| fault.clone())
+            writes += usize::from(it.is_storage_write());
+            let is_refused = it.is_storage_write() && (number..number + 4).contains(&writes);
+            is_refused.then(|| times.send(it.at)).map(|_| fault.clone())
         });
-        pvc.request("2Gi").await;
-        pvc.until_warning("injected fault").await;
-        scene.barrier().await;
-        assert_eq!(
-            replica
-                .relay()
-                .seen()
-                .iter()
-                .filter(|it| it.is_storage_write() && it.uri.contains(&pvc.name))
-                .count(),
-            2
-        );
+        pvc.grow("2Gi").await;
+        pvc.until_event("FileSystemResizeRequired").await;
+        assert_eq!(pvc.warnings().await, [""; 0]);
+        assert_eq!(scene.driver.asked_gib(&pvc.handle), [2]);
+        // A lower bound, which load cannot break.
+        let refused: Vec<_> = refused.try_iter().collect();
+        assert!((refused[3] - refused[1]).as_millis() >= 750);
     }
+}
+
+#[tokio::test]
+async fn a_conflict_that_lasts_is_reported_as_a_delay() {
+    let scene = scene().await;
+    let replica = scene.pod().args(NO_RETRY).relayed().await.lead().await;
+    let pvc = scene.claim("data", "1Gi").await;
+    let conflict = |it: &Passing| it.is_storage_write().then_some(Fault::Refuse(409));
+    replica.relay().set_rule(conflict);
+    pvc.request("2Gi").await;
+    let warning = pvc.until_warning("injected fault").await;
+    assert!(warning.message.ends_with("; still trying"), "{warning:?}");
+    replica.relay().heal();
+    pvc.until_node_step().await;
 }

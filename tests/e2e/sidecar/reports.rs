@@ -45,6 +45,35 @@ async fn a_refused_expansion_is_tried_again_once_a_class_is_applied() {
 }
 
 #[tokio::test]
+async fn a_refused_class_is_tried_again_once_the_disk_has_grown() {
+    let scene = scene().await;
+    let _replica = scene.pod().electing().args(NO_RETRY).lead().await;
+    let (pvc, user) = (scene.claim("data", "1Gi").await, User::admin(&scene).await);
+    let too_many = "Iops to volume size ratio of 3000 is too high; maximum is 500";
+    let refusal = Reply::Fail(Code::InvalidArgument, too_many.into());
+    scene.driver.once(&pvc.handle, refusal);
+    let fast = scene.class("fast").await;
+    pvc.set_class(Some(&fast)).await;
+    user.until_state("data", "Infeasible").await;
+    user.is_refused("wait data", "infeasible").await;
+
+    // `wait` sees the refusal, both before the disk has grown and after.
+    let (expand, modify) = [(); 2]
+        .map(|()| scene.driver.hold(&pvc.handle, Reply::Normal))
+        .into();
+    pvc.request("10Gi").await;
+    let mut waiting = user.spawn("wait data");
+    testbed::wait::until_true("the first look", || waiting.log().contains("Infeasible")).await;
+    drop(expand);
+    scene.driver.until_calls(&pvc.handle, 3).await;
+    pvc.finish_on_node(Kubelet::Current).await;
+    drop(modify);
+    pvc.until_class(&fast).await;
+    assert!(waiting.exit().await.success(), "{}", waiting.log());
+    assert_eq!(scene.driver.calls(&pvc.handle).len(), 3);
+}
+
+#[tokio::test]
 async fn a_cause_is_stated_only_where_the_drivers_words_show_it() {
     let scene = scene().await;
     let _replica = scene.pod().electing().args(NO_RETRY).lead().await;

@@ -21,7 +21,7 @@ fn the_invariants_hold_for_every_seed() {
             seed..seed + 1
         });
     let (mut calls, mut terms, count) = (0, 0, seeds.end - seeds.start);
-    let mut restores = 0;
+    let (mut restores, mut outages, mut kept) = (0, 0, 0);
     let mut violations = Vec::new();
     for seed in seeds {
         let mut world = World::new(seed, None);
@@ -36,11 +36,17 @@ fn the_invariants_hold_for_every_seed() {
         calls += world.calls;
         terms += world.terms;
         restores += world.restores;
+        outages += world.outages;
+        kept += world.storage.node_steps_kept;
     }
     assert!(violations.is_empty(), "{violations:#?}");
-    println!("{count} seeds, {terms} Terms, {calls} driver calls, {restores} restores");
+    println!(
+        "{count} seeds, {terms} Terms, {calls} driver calls, {restores} restores, {outages} outages"
+    );
+    println!("{kept} node steps were kept that the last answer did not ask for");
+    let is_eventful = restores > count / 10 && outages > count / 2 && kept > count / 50;
     assert!(
-        count == 1 || (calls > 3 * count && terms > 2 * count && restores > count / 10),
+        count == 1 || (calls > 3 * count && terms > 2 * count && is_eventful),
         "the runs are too quiet to prove anything"
     );
 }
@@ -69,6 +75,8 @@ fn each_safeguard_is_missed_when_it_is_taken_away() {
             Sabotage::UncertainTarget,
             "while a call for more may still be running",
         ),
+        (Sabotage::InventedNodeStep, "a node step was invented"),
+        (Sabotage::ForgottenNodeStep, "lost a node step"),
     ];
     for (sabotage, expected) in cases {
         let caught = |seed: &u64| {

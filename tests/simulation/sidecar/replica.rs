@@ -13,6 +13,7 @@ use csi_resizer::{
         client::{Client, Connect},
         election::{Elected, Host, WallTime},
     },
+    model::Quantity,
     sidecar::{
         Sidecar,
         csi::{Channel, Connection},
@@ -58,6 +59,8 @@ pub type Reply = (u16, mpsc::UnboundedReceiver<io::Result<Bytes>>);
 pub enum Outgoing {
     Http(Request, oneshot::Sender<Reply>),
     Grpc(usize, Call, oneshot::Sender<Answer>),
+    /// No message: it has read an answer that asks for this claim's node step, towards this size.
+    AskedForNode(usize, Quantity),
 }
 
 #[derive(Clone, Default)]
@@ -74,7 +77,16 @@ impl Outbox {
     async fn grpc(&self, claim: usize, call: Call) -> Answer {
         let (reply_to, reply) = oneshot::channel();
         self.0.lock().push(Outgoing::Grpc(claim, call, reply_to));
-        or_never(reply).await
+        let answer = or_never(reply).await;
+        if let Answer::Expand {
+            target,
+            result: Ok(grown),
+        } = answer
+            && grown.node_must_act
+        {
+            self.0.lock().push(Outgoing::AskedForNode(claim, target));
+        }
+        answer
     }
 
     /// In an order that does not depend on how any hash table was seeded.
@@ -87,6 +99,7 @@ impl Outbox {
                 request.uri.split("/events").next().unwrap()
             ),
             Outgoing::Grpc(claim, call, _) => format!("{claim} {call:?}"),
+            Outgoing::AskedForNode(..) => String::new(),
         });
         all
     }
@@ -264,6 +277,7 @@ impl Replica {
             workers: world.random.u32(1..=2),
             ..SETTINGS.clone()
         };
+        settings.gates.annotate = world.storage.annotates;
         if let Some(rate) = settings
             .service
             .rate

@@ -3,7 +3,7 @@
 
 use super::{
     api_server::{ApiServer, Objects},
-    world::{CLAIMS, Verdict},
+    world::{CLAIMS, Process, Verdict},
 };
 use crate::fixtures::gib;
 use csi_resizer::{
@@ -23,6 +23,11 @@ struct Disk {
     grows_until: Duration,
     /// The cluster has recorded that the node must act, and it has not.
     node_owed: bool,
+    /// The largest target whose answer asked for the node step.
+    node_asked_for: Quantity,
+    last_answer_asked: bool,
+    /// The processes that have read such an answer, each with its target.
+    node_witnesses: Vec<(Process, Quantity)>,
     /// The last call, until its caller hears a final answer.
     open_call: Option<u64>,
     /// The allocation was last changed by a write that outlived its Term.
@@ -31,6 +36,10 @@ struct Disk {
 
 pub struct Storage {
     pub expansion: Expansion,
+    /// The gate `AnnotateFsResize`.
+    pub annotates: bool,
+    /// Node steps that were handed over although the driver's last answer asked for none.
+    pub node_steps_kept: u64,
     rounds_to: i64,
     needs_node: bool,
     asks_for_node_once: bool,
@@ -69,6 +78,8 @@ impl Storage {
             } else {
                 Expansion::Controller
             },
+            annotates: random.u8(..4) > 0,
+            node_steps_kept: 0,
             rounds_to: random.choice([1, 8]).unwrap(),
             needs_node: random.u8(..3) > 0,
             asks_for_node_once: random.bool(),
@@ -207,13 +218,17 @@ impl Storage {
                 unsure(Code::DeadlineExceeded, "")
             }
             Some(_) => unsure(Code::Aborted, ""),
-            None => done(Answer::expanded(
-                target,
-                Ok(Grown {
+            None => {
+                disk.last_answer_asked = node_must_act;
+                if node_must_act {
+                    disk.node_asked_for = disk.node_asked_for.max(target);
+                }
+                let grown = Grown {
                     capacity: disk.size,
                     node_must_act,
-                }),
-            )),
+                };
+                done(Answer::expanded(target, Ok(grown)))
+            }
         }
     }
 
@@ -283,6 +298,38 @@ impl Storage {
             disk.node_owed |= !late && annotated;
             disk.node_owed |= new.conditions.has(FileSystemResizePending)
                 && !old.conditions.has(FileSystemResizePending);
+        }
+        Ok(())
+    }
+
+    pub fn asked_for_node(&mut self, process: Process, index: usize, target: Quantity) {
+        self.disks[index].node_witnesses.push((process, target));
+    }
+
+    /// After each request of `writer`'s. It may neither finish a resize whose node step it was asked
+    /// for, nor hand the node a step that no answer asked for.
+    pub fn judge_node_step(
+        &mut self,
+        before: &Objects,
+        server: &ApiServer,
+        writer: Process,
+    ) -> Verdict {
+        for (((old, _), (new, _)), disk) in before.iter().zip(&server.objects).zip(&self.disks) {
+            let (old, new) = (&old.resize, &new.resize);
+            let knows = |(process, target): &(Process, Quantity)| {
+                *process == writer && old.capacity < *target
+            };
+            if new.capacity > old.capacity && disk.node_witnesses.iter().any(knows) {
+                return Err(format!("{writer:?} lost a node step that it was asked for"));
+            }
+            let is_handed_over = new.conditions.has(FileSystemResizePending)
+                && !old.conditions.has(FileSystemResizePending);
+            if is_handed_over && self.expansion == Expansion::Controller {
+                if disk.node_asked_for <= old.capacity {
+                    return Err("a node step was invented".into());
+                }
+                self.node_steps_kept += u64::from(!disk.last_answer_asked);
+            }
         }
         Ok(())
     }

@@ -33,6 +33,10 @@ pub enum Sabotage {
     Precondition,
     /// Uncertain answers arrive as final ones.
     UncertainTarget,
+    /// Every success arrives with a request for the node step.
+    InventedNodeStep,
+    /// A restarted process is expected to know what its predecessor was told.
+    ForgottenNodeStep,
 }
 
 /// One process: a replica's index, and how often it has been restarted.
@@ -94,6 +98,8 @@ pub struct World {
     /// Upstream takes a restored Lease that bears its name, so such runs have none of its replicas.
     pub may_restore_lease: bool,
     pub restores: u64,
+    pub outages: u64,
+    outage_until: Duration,
     /// For each second, how many records the Lease had held by then.
     backups_by_second: Vec<usize>,
     sabotage: Option<Sabotage>,
@@ -126,6 +132,8 @@ impl World {
             may_delete_lease: kind == 0,
             may_restore_lease: kind == 1,
             restores: 0,
+            outages: 0,
+            outage_until: Duration::ZERO,
             backups_by_second: Vec::new(),
             sabotage,
             term_began: 0,
@@ -232,6 +240,7 @@ impl World {
                 request.needs_a_term(),
             ),
             Outgoing::Grpc(claim, call, _) => (format!("{call:?} for {claim}"), true),
+            Outgoing::AskedForNode(claim, _) => (format!("(owes a node step to {claim})"), false),
         };
         self.log(|| format!("{from:?} sends #{ticket}: {what}"));
         if needs_a_term && self.server.holder != Some(from) {
@@ -264,6 +273,10 @@ impl World {
                     call,
                     reply_to,
                 });
+            }
+            Outgoing::AskedForNode(claim, target) => {
+                self.storage
+                    .asked_for_node(self.witness(from), claim, target)
             }
         }
         Ok(())
@@ -345,8 +358,18 @@ impl World {
                 {
                     answer = failed(&call, Code::Internal, "");
                 }
+                if let Answer::Expand {
+                    result: Ok(grown), ..
+                } = &mut answer
+                {
+                    grown.node_must_act |= self.sabotage == Some(Sabotage::InventedNodeStep);
+                }
                 if reply_to.send(answer).is_ok() {
                     self.storage.heard(claim, ticket, &driven);
+                    // The worst moment for one is just before an answer is recorded.
+                    if driven.answer.failure().is_none() && self.unlucky() {
+                        self.begin_outage();
+                    }
                 }
             }
         }
@@ -354,6 +377,9 @@ impl World {
     }
 
     fn serve(&mut self, from: Process, ticket: u64, request: &Request) -> Result<Reply, String> {
+        if self.now < self.outage_until {
+            return Ok(whole(503, Bytes::new()));
+        }
         let before = self.server.objects.clone();
         let mut response = self.server.serve(from, request);
         self.log(|| {
@@ -364,6 +390,8 @@ impl World {
         });
         self.storage
             .judge_write(&before, &self.server, ticket <= self.term_began)?;
+        self.storage
+            .judge_node_step(&before, &self.server, self.witness(from))?;
         if self.unlucky() && self.random.bool() {
             // client-go takes a gateway's 404 for a Lease that does not exist.
             let codes = &[429, 500, 404][..if request.uri == client_go::LEASE {
@@ -448,7 +476,7 @@ impl World {
             .filter(|_| self.random.u8(..4) > 0)
             .unwrap_or_else(|| self.random.usize(..replicas.len()));
         let settled = self.now.as_secs() > 60 && self.know_the_lease.iter().all(|knows| *knows);
-        let (replica, fault) = (&mut replicas[index], self.random.u8(..7));
+        let (replica, fault) = (&mut replicas[index], self.random.u8(..8));
         self.log(|| format!("fault {fault} strikes {:?}", replica.process));
         match fault {
             0 if self.may_delete_lease && settled && !self.server.lease_was_deleted => {
@@ -459,7 +487,26 @@ impl World {
                 replica.shutdown.cancel()
             }
             3 => replica.lose_driver(),
+            4 => self.begin_outage(),
             _ => replica.frozen_until = self.now + self.up_to(30_000),
+        }
+    }
+
+    /// Whose memory a process's writes are judged by.
+    fn witness(&self, process: Process) -> Process {
+        match self.sabotage {
+            Some(Sabotage::ForgottenNodeStep) => Process(process.0, 0),
+            _ => process,
+        }
+    }
+
+    /// The API server answers 503 to everyone, for about as long as a Lease lasts.
+    fn begin_outage(&mut self) {
+        self.outage_until = self.now + Duration::from_secs(5) + self.up_to(20_000);
+        self.outages += 1;
+        self.log(|| format!("the API server is down until {:?}", self.outage_until));
+        for watch in self.watches.drain(..) {
+            watch.stream.close_channel();
         }
     }
 

@@ -265,3 +265,21 @@ fn a_request_that_timed_out_is_followed_by_one_with_twice_the_time() {
         [1, 2, 4, 8, 10]
     );
 }
+
+#[test]
+fn after_an_outage_the_holder_renews_before_a_standby_takes_over() {
+    let (mut holder, lease) = leader(DEFAULTS);
+    let mut standby = candidate(DEFAULTS);
+    standby.saw(Some(lease.clone()), at(0.0));
+    for candidate in [&mut holder, &mut standby] {
+        write(candidate, 15.0);
+        candidate.failed(at(15.0), Pace::default());
+        candidate.saw(Some(lease.clone()), at(20.0));
+    }
+    write(&mut holder, 20.0);
+    assert_eq!(
+        standby.next(at(20.0), wall(20.0)),
+        LeaseStep::SleepUntil(at(22.0))
+    );
+    write(&mut standby, 22.0);
+}

@@ -18,6 +18,7 @@ fn view<'a>(claim: &'a Claim, volume: &'a Volume, now: Instant) -> View<'a> {
         classes: &AttributesClasses::Listing,
         usage: Usage::Free,
         placement: Placement::Here,
+        owes_node_step: false,
         now,
     }
 }
@@ -101,6 +102,22 @@ fn it_is_three_writes_and_one_call_whichever_fields_the_server_drops() {
             "the next leader leaves it to the node"
         );
     }
+}
+
+#[test]
+fn a_write_that_the_api_server_failed_queues_behind_new_work_until_the_request_changes() {
+    let ((mut claim, volume), mut state) = (pair("data", 1), ClaimState::default());
+    claim.request = gib(2);
+    let [now, later] = [0.0, 1.0].map(crate::model::fixtures::at);
+    let Plan::Request(request) = plan(&mut state, &view(&claim, &volume, now)) else {
+        panic!("no request")
+    };
+    let busy = RequestError::Delayed("busy".into(), Pace::default());
+    state.failed(&view(&claim, &volume, now), &request, &busy);
+    let mut demand = |claim: &Claim| state.catch_up(&view(claim, &volume, later)).demands.expand;
+    assert_eq!(demand(&claim), Demand::Start(Priority::Background));
+    claim.request = gib(3);
+    assert_eq!(demand(&claim), Demand::Start(Priority::FirstAttempt));
 }
 
 #[test]

@@ -25,6 +25,7 @@ fn step(rules: &Rules, claim: &Claim, volume: &Volume, memory: &Memory) -> Step 
         classes: &classes,
         usage: Usage::Free,
         placement: Placement::Here,
+        owes_node_step: false,
         now: at(0.0),
     };
     next(&view, memory)

@@ -30,6 +30,7 @@ fn assess(
         classes: &AttributesClasses::default(),
         usage: Usage::ByPod("app".into()),
         placement: Placement::Here,
+        owes_node_step: false,
         now: at(0.0),
     };
     let assessment = Assessment::of(Operation::Expand, &view);
