@@ -141,11 +141,14 @@ fn parse_suffix(suffix: &str) -> Option<(Notation, usize, i64)> {
 
 /// `digits` are decimal, least significant first.
 fn multiply_by_1024(digits: &mut Vec<u8>) {
-    digits.extend([0; 4]);
     let mut carry = 0;
-    for digit in digits {
+    for digit in digits.iter_mut() {
         carry += u32::from(*digit) * 1024;
         *digit = (carry % 10) as u8;
+        carry /= 10;
+    }
+    while carry > 0 {
+        digits.push((carry % 10) as u8);
         carry /= 10;
     }
 }

@@ -23,7 +23,10 @@ use crate::{
     },
     telemetry::{Check, Sampler, Telemetry},
 };
-use futures::FutureExt;
+use futures::{
+    FutureExt,
+    future::{OptionFuture, join},
+};
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -214,10 +217,11 @@ impl Sidecar {
     /// Works with one connection to the driver, until that is lost or the process must stop.
     async fn serve(&self, driver: &Driver, cluster: &mut ClusterState) {
         let interrupted = self.interrupted(driver).shared();
+        let prepare = OptionFuture::from(cluster.election.as_mut().map(Election::prepare));
         tokio::select! {
             biased;
             _ = interrupted.clone() => return,
-            () = cluster.watches.synced() => {}
+            _ = join(cluster.watches.synced(), prepare) => {}
         }
         let resizer = Resizer {
             settings: self.settings.controller(&driver.info),

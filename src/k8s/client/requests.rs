@@ -212,9 +212,14 @@ impl Client {
     /// Sends at once, and returns a successful answer as it arrives.
     pub(super) async fn open(
         &self,
-        request: Request,
+        mut request: Request,
         fence: impl FnOnce() -> Result<(), ApiError>,
     ) -> Result<Chunks, ApiError> {
+        // The server would otherwise parse each body twice, for warnings that nobody reads.
+        if request.body.is_some() {
+            let separator = if request.path.contains('?') { '&' } else { '?' };
+            request.path += &format!("{separator}fieldValidation=Ignore");
+        }
         let mut builder = http::Request::builder()
             .method(request.method)
             .uri(request.path)

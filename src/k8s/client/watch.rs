@@ -69,8 +69,10 @@ impl Collection {
 
 impl<T: Decode> Decode for Item<T> {
     fn decode(raw: Bytes) -> Result<Self, ApiError> {
-        let identity = Identity::decode(raw.clone())?;
-        let content = T::decode(raw).inspect_err(|error| {
+        let content = T::decode(raw.clone());
+        let known = content.as_ref().ok().and_then(T::identity);
+        let identity = known.map_or_else(|| Identity::decode(raw), Ok)?;
+        let content = content.inspect_err(|error| {
             let Identity {
                 namespace, name, ..
             } = &identity;

@@ -88,6 +88,14 @@ impl Election {
         }
     }
 
+    /// Opens the Lease's connection and reads it, while the replica is not yet ready to campaign.
+    /// What it read may be outdated by then, which the first write's precondition finds.
+    pub async fn prepare(&mut self) {
+        if let Some(elector) = &mut self.0 {
+            elector.perform(LeaseStep::Read).await;
+        }
+    }
+
     /// Gives the Lease up, so that a standby need not wait for it to expire.
     pub async fn resign(&mut self) {
         if let Some(elector) = &mut self.0 {

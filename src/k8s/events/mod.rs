@@ -18,18 +18,23 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use queue::{Event, Queue};
 use serde_json::{Value, json};
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 use tracing::{debug, warn};
 
 /// An event that still cannot be sent after this many tries, about a minute's worth, is dropped.
 const MAX_TRIES: u32 = 12;
+/// An event that is not urgent leaves the server this long to the writes that follow it.
+const HEAD_START: Duration = Duration::from_millis(25);
 
 /// One Term's events.
 pub struct Events {
@@ -37,6 +42,8 @@ pub struct Events {
     changed: Notify,
     /// A loss has been logged, and no event has been sent since.
     warned: AtomicBool,
+    /// No more writes follow, and a handover waits for the events.
+    is_flushing: AtomicBool,
     metrics: Arc<Metrics>,
 }
 
@@ -46,6 +53,7 @@ impl Events {
             queue: Mutex::default(),
             changed: Notify::new(),
             warned: AtomicBool::new(false),
+            is_flushing: AtomicBool::new(false),
             metrics,
         }
     }
@@ -64,6 +72,7 @@ impl Events {
     }
 
     pub async fn flushed(&self) {
+        self.is_flushing.store(true, Ordering::Relaxed);
         self.until(|queue| (queue.len() == 0).then_some(())).await;
     }
 
@@ -81,6 +90,11 @@ impl Events {
         let mut retry = Retry::default();
         loop {
             let event = self.until(|queue| queue.front(priority)).await;
+            let may_wait =
+                priority == Priority::Background && !self.is_flushing.load(Ordering::Relaxed);
+            if may_wait && event.queued.elapsed() < HEAD_START {
+                sleep_until(event.queued + HEAD_START).await;
+            }
             let sent = Instant::now();
             let result = send(client, term, priority, &event).await;
             match &result {

@@ -9,7 +9,7 @@ use std::{
 };
 
 /// No name or UID contains it. A handle might, so that comes last.
-const SEPARATOR: &str = "\0";
+const SEPARATOR: char = '\0';
 
 #[derive(Default)]
 pub struct Volumes {
@@ -104,14 +104,13 @@ impl Volumes {
             claim.uid.as_str(),
             &handle,
         ];
-        let shape = self
-            .shapes
-            .get(&volume)
-            .cloned()
-            .unwrap_or_else(|| Arc::new(volume));
-        self.shapes.insert(shape.clone());
+        let shape = self.shapes.get(&volume).cloned().unwrap_or_else(|| {
+            let shape = Arc::new(volume);
+            self.shapes.insert(shape.clone());
+            shape
+        });
         Record {
-            names: names.join(SEPARATOR).into(),
+            names: names.join(SEPARATOR.encode_utf8(&mut [0])).into(),
             shape,
             version,
             list: self.lists,

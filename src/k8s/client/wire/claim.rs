@@ -1,6 +1,6 @@
 //! A PersistentVolumeClaim, from protobuf.
 
-use super::{Decode, lookup, lossy, non_empty, proto, storage, version};
+use super::{Decode, Identity, lookup, lossy, non_empty, proto, storage, version};
 use crate::{
     k8s::client::ApiError,
     model::{
@@ -10,17 +10,25 @@ use crate::{
 };
 use bytes::Bytes;
 use prost::Message;
+use std::mem::take;
 
 impl Decode for Claim {
+    fn identity(&self) -> Option<Identity> {
+        Some(Identity {
+            namespace: self.key.namespace().into(),
+            name: self.key.name().into(),
+            uid: self.uid.clone(),
+            version: self.version,
+        })
+    }
+
     fn decode(raw: Bytes) -> Result<Self, ApiError> {
-        let proto::Claim {
-            metadata,
-            spec,
-            status,
-        } = Message::decode(raw)?;
-        let meta = metadata.unwrap_or_default();
-        let spec = spec.unwrap_or_default();
-        let status = status.unwrap_or_default();
+        // In place, since these messages are large, and a list has thousands.
+        let mut claim = proto::Claim::default();
+        claim.merge(raw)?;
+        let meta = claim.metadata.get_or_insert_default();
+        let spec = claim.spec.get_or_insert_default();
+        let status = claim.status.get_or_insert_default();
         let (about_size, about_class) = status
             .conditions
             .iter()
@@ -29,10 +37,11 @@ impl Decode for Claim {
         let state = lookup(&status.allocated_resource_statuses, "storage").and_then(non_empty);
         let underway = status
             .modify_volume_status
+            .take()
             .filter(|underway| !underway.status.is_empty());
         Ok(Self {
             key: ObjectKey::new(&meta.namespace, &meta.name),
-            uid: Uid::new(meta.uid),
+            uid: Uid::new(&meta.uid),
             version: version(&meta.resource_version)?,
             changed: meta
                 .managed_fields
@@ -43,12 +52,12 @@ impl Decode for Claim {
             bound: status.phase == "Bound",
             is_block: spec.volume_mode == "Block",
             is_read_only: spec.access_modes == ["ReadOnlyMany"],
-            volume: spec.volume_name,
+            volume: take(&mut spec.volume_name),
             storage_class: lookup(&meta.annotations, annotation::STORAGE_CLASS)
-                .or(non_empty(spec.storage_class_name)),
+                .or(non_empty(take(&mut spec.storage_class_name))),
             resizer: lookup(&meta.annotations, annotation::STORAGE_RESIZER),
-            request: storage(&spec.resources.unwrap_or_default().requests)?.unwrap_or_default(),
-            attributes_class: non_empty(spec.volume_attributes_class_name),
+            request: storage(&spec.resources.get_or_insert_default().requests)?.unwrap_or_default(),
+            attributes_class: non_empty(take(&mut spec.volume_attributes_class_name)),
             resize: ResizeStatus {
                 capacity: storage(&status.capacity)?.unwrap_or_default(),
                 allocated: storage(&status.allocated_resources)?,
@@ -61,7 +70,7 @@ impl Decode for Claim {
                 .is_some(),
             },
             modify: ModifyStatus {
-                current: non_empty(status.current_volume_attributes_class_name),
+                current: non_empty(take(&mut status.current_volume_attributes_class_name)),
                 underway: underway.map(|it| Modification {
                     state: ModifyState::parse(&it.status),
                     target: it.target,

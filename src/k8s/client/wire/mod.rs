@@ -29,6 +29,11 @@ const MAX_OBJECT_BYTES: u64 = 16 << 20;
 /// What can be read from an object in protobuf.
 pub trait Decode: Sized {
     fn decode(raw: Bytes) -> Result<Self, ApiError>;
+
+    /// Spares a long list a second pass over each object.
+    fn identity(&self) -> Option<Identity> {
+        None
+    }
 }
 
 /// What can be told about an object without understanding it.

@@ -1,7 +1,7 @@
 //! A PersistentVolume, from protobuf.
 
 use super::{
-    Decode, lookup, lossy, non_empty,
+    Decode, Identity, lookup, lossy, non_empty,
     proto::{self, source::Kind},
     storage, version,
 };
@@ -17,10 +17,20 @@ use prost::Message;
 
 /// `None` is a volume that no CSI driver serves.
 impl Decode for Option<Volume> {
+    fn identity(&self) -> Option<Identity> {
+        self.as_ref().map(|volume| Identity {
+            namespace: String::new(),
+            name: volume.name.as_ref().into(),
+            uid: volume.uid.clone(),
+            version: volume.version,
+        })
+    }
+
     fn decode(raw: Bytes) -> Result<Self, ApiError> {
-        let proto::Volume { metadata, spec } = Message::decode(raw)?;
-        let meta = metadata.unwrap_or_default();
-        let mut spec = spec.unwrap_or_default();
+        let mut volume = proto::Volume::default();
+        volume.merge(raw)?;
+        let meta = volume.metadata.get_or_insert_default();
+        let spec = volume.spec.get_or_insert_default();
         let Some(kind) = spec.source.take().and_then(|source| source.kind) else {
             return Ok(None);
         };
@@ -31,7 +41,7 @@ impl Decode for Option<Volume> {
             handle,
             fs_type,
             secret,
-        } = source(kind, &meta, claim_namespace);
+        } = source(kind, meta, claim_namespace);
 
         let mut modes = AccessModes::parse(&spec.access_modes);
         if is_in_tree && driver == in_tree::GCE_PD {
@@ -63,24 +73,26 @@ impl Decode for Option<Volume> {
             driver: driver.into(),
             in_tree: is_in_tree,
             capacity: storage(&spec.capacity)?.unwrap_or_default(),
-            claim: spec.claim_ref.map(|to| ClaimRef {
+            claim: spec.claim_ref.as_ref().map(|to| ClaimRef {
                 key: ObjectKey::new(&to.namespace, &to.name),
-                uid: Uid::new(to.uid),
+                uid: Uid::new(&to.uid),
             }),
             disk: disk
                 .map_err(|cause| format!("failed to translate persistent volume: {cause}").into()),
             pre_resize: lookup(&meta.annotations, annotation::PRE_RESIZE_CAPACITY).is_some(),
-            class: non_empty(spec.volume_attributes_class_name).map(Into::into),
+            class: non_empty(std::mem::take(&mut spec.volume_attributes_class_name))
+                .map(Into::into),
             modify_secret: annotated_secret(
-                &meta,
+                meta,
                 annotation::MODIFY_SECRET_NAMESPACE,
                 annotation::MODIFY_SECRET_NAME,
             ),
             affinity: spec
                 .node_affinity
+                .take()
                 .and_then(|affinity| affinity.required)
                 .map(affinity),
-            uid: Uid::new(meta.uid),
+            uid: Uid::new(&meta.uid),
         }))
     }
 }

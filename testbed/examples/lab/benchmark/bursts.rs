@@ -31,7 +31,7 @@ pub async fn small(bench: &mut Bench, runs: usize) {
         }
         times.sort_by(f64::total_cmp);
         bench.results.add(
-            ("One resize, instant driver", "ms", Some(1.05)),
+            ("One resize, instant driver", "ms", Some(1.0)),
             program,
             median(&times).expect("times"),
         );
@@ -63,7 +63,7 @@ pub async fn small(bench: &mut Bench, runs: usize) {
             (
                 "API server CPU per resize, the user's edit included",
                 "ms",
-                None,
+                Some(1.0),
             ),
             program,
             server,

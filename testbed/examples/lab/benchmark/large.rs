@@ -65,7 +65,7 @@ pub async fn start_up(bench: &mut Bench, population: &mut Population, runs: usiz
             replica.process.memory("VmHWM"),
         );
         bench.results.add(
-            ("Cold start at 10,000, the chart's flags", "s", Some(0.4)),
+            ("Cold start at 10,000, the chart's flags", "s", Some(0.35)),
             program,
             seconds,
         );
