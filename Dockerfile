@@ -14,6 +14,7 @@ RUN dpkg --add-architecture "$TARGETARCH" \
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY .ci/executable .ci/
+COPY deploy/autoscaler/guard deploy/autoscaler/guard
 COPY proto proto
 COPY src src
 COPY testbed testbed

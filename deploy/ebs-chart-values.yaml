@@ -4,4 +4,4 @@ sidecars:
     image:
       # Where you pushed it.
       repository: csi-resizer
-      tag: "0.4.0"
+      tag: "0.5.0"

@@ -4,4 +4,4 @@ controller:
     csiResizer:
       # Where you pushed it.
       name: csi-resizer
-      tag: "0.4.0"
+      tag: "0.5.0"

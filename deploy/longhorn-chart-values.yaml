@@ -4,4 +4,4 @@ image:
     resizer:
       # Where you pushed it. The chart puts its own registry first: global.imageRegistry, or else Docker Hub.
       repository: csi-resizer
-      tag: "0.4.0"
+      tag: "0.5.0"

@@ -8,16 +8,6 @@ cluster:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
-  # Whether Flux or Argo CD would delete a claim that has grown. Their objects are usually in another namespace.
-  - apiGroups: [kustomize.toolkit.fluxcd.io]
-    resources: [kustomizations]
-    verbs: [get]
-  - apiGroups: [helm.toolkit.fluxcd.io]
-    resources: [helmreleases]
-    verbs: [get]
-  - apiGroups: [argoproj.io]
-    resources: [applications]
-    verbs: [get, list]
 
 # For a second service account, whose token is all that kubelets get. nodes/proxy would serve their
 # stats too, but also permits exec in any pod.
@@ -41,7 +31,7 @@ namespaced:
     resources: [statefulsets]
     verbs: [list, watch]
 
-# In the same place. A dry run gets none of the rules from here on.
+# In the same place. A dry run gets none of the rules from here on. `patch` also serves to check the guard.
 writes:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

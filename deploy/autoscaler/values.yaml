@@ -14,6 +14,10 @@ interval: 1m
 watchNamespace: ""
 # Only logs what it would do. It gets one replica, and no permission to write.
 dryRun: false
+guard:
+  # Installs the admission policies of docs/guard.md that the server supports, for the watched namespaces.
+  # A dry run installs none.
+  enabled: true
 
 # By default a kubelet's certificate must be signed by the cluster's CA. Set at most one of
 # pem, configMap and insecureTLS.

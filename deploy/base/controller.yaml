@@ -59,7 +59,7 @@ spec:
             capabilities:
               drop: [ALL]
         - name: csi-resizer
-          image: csi-resizer:0.4.0
+          image: csi-resizer:0.5.0
           args:
             - --csi-address=/csi/csi.sock
             - --leader-election

@@ -19,7 +19,7 @@ spec:
         - operator: Exists
       containers:
         - name: csi-resizer
-          image: csi-resizer:0.4.0
+          image: csi-resizer:0.5.0
           args:
             - --csi-address=/csi/csi.sock
             - --node-deployment

@@ -4,15 +4,12 @@ use super::{inventory::Inventory, metrics::Metrics};
 use crate::{
     autoscaler::{AutoscalerSettings, policy::Clock},
     k8s::{
-        client::{Client, Connect},
+        client::{ApiError, Client, Connect},
         election::{Host, Term},
         events::Events,
-        tools,
+        guard,
     },
-    model::{
-        ObjectKey, Priority,
-        manager::{Manager, ToolObject},
-    },
+    model::ObjectKey,
     telemetry::{Check, Telemetry},
 };
 use futures::channel::mpsc::UnboundedSender;
@@ -23,6 +20,7 @@ use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep},
 };
+use tracing::{info, warn};
 
 /// Between two reviews of every claim. After a slow one the pause is longer, so that a busy
 /// cluster costs a twentieth of a core at most.
@@ -30,6 +28,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_FACTOR: u32 = 20;
 /// The Lease is renewed on the same thread.
 const REVIEWED_AT_ONCE: usize = 1000;
+/// In intervals. A step never relies on an earlier check, so this only makes a Warning timely.
+const GUARD_PERIOD: i64 = 10;
 
 pub const WATCHED: [Check; 6] = [
     Check::Claims,
@@ -153,27 +153,43 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// A manager whose object cannot be read counts as one that might delete.
-    pub async fn read_tools(&self, managers: impl IntoIterator<Item = Manager>) {
-        for manager in managers {
-            let client = &self.autoscaler.client;
-            let _permit = client.permit(Priority::FirstAttempt).await;
-            let object = tools::read(client, &manager).await;
-            let object = object.unwrap_or_else(|error| ToolObject::Unreadable(error.to_string()));
-            let mut inventory = self.inventory.lock();
-            if inventory.tools.insert(manager, object.clone()) != Some(object) {
-                self.changed.notify_one();
+    /// Checks the guard on this claim, and keeps the result for its namespace. A dry run may not.
+    pub async fn check_guard(&self, key: &ObjectKey) -> Result<(), ApiError> {
+        if self.term.is_none() {
+            return Ok(());
+        }
+        let namespace = key.namespace();
+        let checked = guard::check(&self.autoscaler.client, key).await;
+        if let Err(error) = &checked {
+            warn!(claim = %key, "Cannot check the guard: {error}");
+            // Neither says anything of the guard.
+            if error.is_transient() || error.is_gone() {
+                return checked.map(drop);
             }
         }
+        let guard = checked.as_ref().ok().copied();
+        if self
+            .inventory
+            .lock()
+            .set_guard(namespace, guard, self.clock().now)
+        {
+            info!(namespace, ?guard, "The guard has been checked");
+            self.changed.notify_one();
+        }
+        checked.map(drop)
     }
 
-    /// Flux and Argo CD may not be installed, so their objects are read and not watched.
-    pub async fn follow_tools(&self) {
+    /// Nothing tells us when policies come or go, so each namespace that needs them is asked again.
+    pub async fn follow_guards(&self) {
         loop {
-            self.until_current().await;
-            let managers = self.inventory.lock().tools_to_read();
-            self.read_tools(managers).await;
             sleep(self.autoscaler.settings.interval).await;
+            self.until_current().await;
+            let Clock { now, interval } = self.clock();
+            let period = interval.saturating_mul(GUARD_PERIOD);
+            let due = self.inventory.lock().guards_to_check(period, now);
+            for key in due {
+                self.check_guard(&key).await.ok();
+            }
         }
     }
 

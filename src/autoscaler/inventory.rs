@@ -2,8 +2,8 @@
 
 use super::{
     policy::{
-        AnnotationSource, ClaimIndex, ClaimSummary, Clock, ClusterSnapshot, Decision, Reading,
-        Verdict,
+        AnnotationSource, ClaimIndex, ClaimSummary, Clock, ClusterSnapshot, Decision, Need,
+        Reading, Verdict,
     },
     record::{REMIND_AFTER, Record},
 };
@@ -12,7 +12,7 @@ use crate::{
     model::{
         Fingerprint, Kubelet, Mounts, ObjectKey, PodSummary, Quota, StatefulSet, StorageClass, Uid,
         Version,
-        manager::{Manager, ToolObject, ToolObjects},
+        guard::{Guard, Guards},
     },
 };
 use arcstr::ArcStr;
@@ -27,7 +27,9 @@ pub struct Inventory {
     pub classes: Objects<StorageClass>,
     pub quotas: Objects<Quota>,
     pub pods: Mounts,
-    pub tools: ToolObjects,
+    guards: Guards,
+    /// When each namespace was last checked for the guard, whatever came of it.
+    guard_checked: HashMap<String, i64>,
     pub nodes: Objects<Kubelet>,
     pub records: HashMap<ObjectKey, Box<Record>>,
     /// One copy of each, for the pods that come before the next poll.
@@ -148,22 +150,45 @@ impl Inventory {
         }
     }
 
-    /// The managers of this claim whose settings are in an object of their own.
-    pub fn tools_of(&self, key: &ObjectKey) -> Vec<Manager> {
-        let claim = self.claims.get(key);
-        let managers = claim.map(|it| self.snapshot().managers(key, it));
-        let managers = managers.into_iter().flatten().map(|it| it.manager);
-        managers.filter(Manager::has_object).collect()
+    pub fn depends_on_guard(&self, key: &ObjectKey) -> bool {
+        (self.claims.get(key)).is_some_and(|claim| self.snapshot().depends_on_guard(key, claim))
     }
 
-    /// Those of all enrolled claims, and forgets the rest. One that a label only hints at is left
-    /// out until a step has found its object.
-    pub fn tools_to_read(&mut self) -> BTreeSet<Manager> {
-        let tools = self.snapshot().tools_to_read(|_, manager| {
-            (self.tools.get(manager)).is_some_and(|it| *it != ToolObject::NotFound)
-        });
-        self.tools.retain(|manager, _| tools.contains(manager));
-        tools
+    /// The seconds since its namespace was checked for the guard.
+    pub fn guard_age(&self, key: &ObjectKey, now: i64) -> i64 {
+        let checked = self.guard_checked.get(key.namespace());
+        checked.map_or(i64::MAX, |it| now - it)
+    }
+
+    /// `None` could not be checked. Returns whether that is news.
+    pub fn set_guard(&mut self, namespace: &str, guard: Option<Guard>, now: i64) -> bool {
+        self.guard_checked.insert(namespace.into(), now);
+        guard
+            != match guard {
+                Some(guard) => self.guards.insert(namespace.into(), guard),
+                None => self.guards.remove(namespace),
+            }
+    }
+
+    /// One claim of each namespace whose guard is due to be checked again. That is at once where a
+    /// claim waits for it, and otherwise after `period` seconds. It forgets the other namespaces.
+    pub fn guards_to_check(&mut self, period: i64, now: i64) -> Vec<ObjectKey> {
+        let mut namespaces = HashMap::<&str, Option<&ObjectKey>>::new();
+        for (key, record) in &self.records {
+            if record.state.is_some() && self.depends_on_guard(key) {
+                let is_waiting = record.unmet_need > Need::None
+                    && self.guards.get(key.namespace()) != Some(&Guard::Full);
+                let due = namespaces.entry(key.namespace()).or_default();
+                if is_waiting || self.guard_age(key, now) >= period {
+                    *due = Some(key);
+                }
+            }
+        }
+        self.guards
+            .retain(|it, _| namespaces.contains_key(it.as_str()));
+        self.guard_checked
+            .retain(|it, _| namespaces.contains_key(it.as_str()));
+        namespaces.into_values().flatten().cloned().collect()
     }
 
     fn needs_samples(&self, key: &ObjectKey) -> bool {
@@ -177,7 +202,7 @@ impl Inventory {
             classes: &self.classes,
             quotas: &self.quotas,
             pods: &self.pods,
-            tools: &self.tools,
+            guards: &self.guards,
         }
     }
 }

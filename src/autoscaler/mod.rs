@@ -135,7 +135,7 @@ impl Autoscaler {
             () = until_stopped => {}
             () = watches::follow_all(&context, restarts) => {}
             () = poll::poll(&context, restarted) => {}
-            () = context.follow_tools() => {}
+            () = context.follow_guards() => {}
             () = context.review_on_change() => {}
             () = context.deliver_events() => {}
         }

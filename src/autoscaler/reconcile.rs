@@ -7,7 +7,9 @@ use crate::{
         client::{ApiError, Request, path, wire::Identity},
         rbac::Permission,
     },
-    model::{InvolvedObject, ObjectKey, Priority, Quantity, Reason, manager::ownership},
+    model::{
+        InvolvedObject, ObjectKey, Priority, Quantity, Reason, guard::GROWN, manager::ownership,
+    },
 };
 use futures::{Stream, StreamExt};
 use kube_runtime::scheduler::{ScheduleRequest, scheduler};
@@ -47,12 +49,19 @@ pub async fn each(
 /// Returns when to come back, if the claim's next change would not be soon enough.
 async fn reconcile(key: &ObjectKey, context: &Context<'_>) -> Option<Duration> {
     let inventory = &context.inventory;
-    // What a manager would do must be known as it is now.
-    let tools = inventory.lock().tools_of(key);
-    context.read_tools(tools).await;
-    let clock = context.clock();
-    let work = inventory.lock().review(key, clock);
-    let mut work = work.filter(|_| context.is_current())?;
+    let review = || {
+        let work = inventory.lock().review(key, context.clock());
+        work.filter(|_| context.is_current())
+    };
+    let (clock, mut work) = (context.clock(), review()?);
+    let mut checked = Ok(());
+    // A step relies on no earlier check of the guard.
+    let is_step = matches!(work.decision.verdict, Verdict::Grow(_));
+    let is_due = is_step || inventory.lock().guard_age(key, clock.now) >= clock.interval;
+    if is_due && inventory.lock().depends_on_guard(key) {
+        checked = context.check_guard(key).await;
+        work = review()?;
+    }
     if work.must_warn {
         announce(context, key, &work);
         inventory
@@ -60,7 +69,10 @@ async fn reconcile(key: &ObjectKey, context: &Context<'_>) -> Option<Duration> {
             .warned(key, &work.decision.verdict, clock.now);
         return Some(Duration::ZERO);
     }
-    let mut sent = send(context, key, &work, false).await;
+    let mut sent = match checked {
+        Ok(()) => send(context, key, &work, false).await,
+        Err(error) => Err(error),
+    };
     if sent.as_ref().is_err_and(is_refusal)
         && let Some(smaller) = largest_admitted(context, key, &work).await
     {
@@ -152,8 +164,11 @@ async fn send(
         Write::Edit {
             request,
             annotations,
-        } => Request::patch(path, &patch(work, *request, annotations)),
-        Write::Release(entry) => Request::json_patch(path, &ownership::release(&work.uid, *entry)),
+            mark,
+        } => Request::patch(path, &patch(work, *request, annotations, mark.as_deref())),
+        Write::Release(entry) => {
+            Request::json_patch(path, &ownership::release(&work.uid, work.version, *entry))
+        }
     };
     let written: Identity = client.write(permit, term, request).await?;
     match written.version == work.version && !dry_run {
@@ -163,11 +178,19 @@ async fn send(
 }
 
 /// It is conditional, so a decision that was made from an outdated claim has no effect.
-fn patch(work: &Work, request: Option<Quantity>, annotations: &[(&str, String)]) -> Value {
+fn patch(
+    work: &Work,
+    request: Option<Quantity>,
+    annotations: &[(&str, String)],
+    mark: Option<&str>,
+) -> Value {
     let metadata = json!({"uid": work.uid.as_str(), "resourceVersion": work.version.to_string()});
     let mut patch = json!({"metadata": metadata});
     for (key, value) in annotations {
         patch["metadata"]["annotations"][key] = value.as_str().into();
+    }
+    if let Some(mark) = mark {
+        patch["metadata"]["labels"][GROWN] = mark.into();
     }
     if let Some(request) = request {
         patch["spec"]["resources"]["requests"]["storage"] = request.to_string().into();

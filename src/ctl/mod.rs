@@ -8,6 +8,7 @@ pub mod cluster;
 mod doctor;
 mod error;
 mod explain;
+mod guard;
 mod meter;
 pub mod resize;
 pub mod status;
@@ -43,6 +44,11 @@ pub enum Verb {
     Wait(wait::Options),
     /// Grow PVCs or change their class, after checking that all of it can succeed
     Resize(resize::Options),
+    /// Print the admission policies under which no tool can delete a PVC for having grown
+    #[command(
+        after_help = "To install them: csi-resizer guard | kubectl apply -f -\nThey cover every namespace, or the one after -n. The autoscaler's chart installs the same."
+    )]
+    Guard,
 }
 
 impl Verb {
@@ -53,6 +59,7 @@ impl Verb {
             Self::Usage(options) => options.targets.resolve(),
             Self::Wait(options) => options.targets.resolve_some(),
             Self::Resize(options) => options.resolve(),
+            Self::Guard => Ok(()),
         }
     }
 
@@ -62,6 +69,7 @@ impl Verb {
             Self::Usage(options) => Some(options.output),
             Self::Wait(options) => options.output,
             Self::Resize(options) => options.output,
+            Self::Guard => None,
         }
     }
 }
@@ -84,5 +92,6 @@ async fn try_run(command: Command) -> Result<ExitCode, Error> {
         Verb::Usage(options) => usage::usage(&cluster, options).await,
         Verb::Wait(options) => wait::wait(&cluster, options).await,
         Verb::Resize(options) => resize::resize(&cluster, options).await,
+        Verb::Guard => guard::guard(&cluster).await,
     }
 }

@@ -10,6 +10,7 @@ mod disk;
 mod failure;
 #[cfg(test)]
 pub mod fixtures;
+pub mod guard;
 mod history;
 mod identity;
 pub mod in_tree;
@@ -73,6 +74,12 @@ pub mod annotation {
     pub const PREFIX: &str = "csi-resizer/";
     pub const MAX_SIZE: &str = "csi-resizer/max-size";
     pub const MIN_SIZE: &str = "csi-resizer/min-size";
+    /// On a StatefulSet, the sizes that its source gives its claim templates, as the guard records
+    /// them. On one of its claims, the size that it was grown to for that.
+    pub const TEMPLATE_SIZE: &str = "csi-resizer/template-size";
+    /// The guard's own note of the last write that it changed.
+    pub const KEPT_AT: &str = "csi-resizer/kept-at";
+    pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
     pub const MIN_FREE: &str = "csi-resizer/min-free";
     pub const HANDED_OVER: &str = "csi-resizer/handed-over";
     pub const CHANGES_PER_DAY: &str = "csi-resizer/changes-per-day";

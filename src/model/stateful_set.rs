@@ -1,6 +1,9 @@
 //! A StatefulSet, and which claims belong to it.
 
-use super::{Claim, Metadata, ObjectKey, Quantity, Uid, json};
+use super::{
+    Claim, Metadata, ObjectKey, Quantity, QuantityError, Uid, annotation::TEMPLATE_SIZE, json,
+    parse::sizes,
+};
 use serde_json::Value;
 use std::{
     collections::BTreeMap,
@@ -105,6 +108,13 @@ impl StatefulSet {
 
     pub fn template(&self, name: &str) -> Option<&Template> {
         self.templates.iter().find(|template| template.name == name)
+    }
+
+    /// What its source says of each template's size, where the guard has recorded that.
+    pub fn source_sizes(&self) -> Option<Result<BTreeMap<String, Quantity>, String>> {
+        let recorded = self.metadata.annotation(TEMPLATE_SIZE)?;
+        let size = |text: &str| text.parse().map_err(|it: QuantityError| it.to_string());
+        Some(sizes::by_template(recorded, size))
     }
 
     /// Kubernetes names a set's pods `<set>-<ordinal>`.

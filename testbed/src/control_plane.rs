@@ -25,6 +25,11 @@ use std::{
 pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:kube-system:csi-resizer";
 /// Of the Service `kubernetes`.
 pub const SERVICE_ADDRESS: &str = "10.0.0.1";
+/// The flags that turn MutatingAdmissionPolicy on in Kubernetes 1.34.
+pub const MUTATING_POLICIES: [&str; 2] = [
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+];
 const ACCOUNTS: usize = 4000;
 
 /// A login. The audit log tells logins apart by `id`, even those of one user.
@@ -240,7 +245,7 @@ impl ControlPlane {
         Ok(server)
     }
 
-    /// Runs the real StatefulSet controller and garbage collector. They act on the whole cluster,
+    /// Runs the real StatefulSet and namespace controllers and the garbage collector. They act on the whole cluster,
     /// so this is not for the shared one.
     pub fn spawn_controller_manager(&self, server: &str) -> Result<Process> {
         let program = self
@@ -256,7 +261,7 @@ impl ControlPlane {
                 server,
                 "--kube-api-qps=500",
                 "--kube-api-burst=500",
-                "--controllers=statefulset,garbagecollector",
+                "--controllers=statefulset,garbagecollector,namespace",
                 "--leader-elect=false",
                 "--secure-port=0",
             ]);

@@ -108,6 +108,13 @@ impl Pvc {
             .await;
     }
 
+    /// Gives it the capacity that it requests, as a whole resize would.
+    pub async fn meet_request(&self) {
+        let size = objects::request(&self.get().await).to_owned();
+        self.set_status(json!({"capacity": {"storage": size}}))
+            .await;
+    }
+
     pub async fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
         self.api.until(&self.path(), what, holds).await
     }

@@ -15,7 +15,7 @@ use testbed::{
     api::collection,
     audit::Audit,
     binaries::Sources,
-    control_plane::ControlPlane,
+    control_plane::{ControlPlane, MUTATING_POLICIES},
     objects::{annotation, items, merge, request},
     process,
     pvc::Pvc,
@@ -55,8 +55,7 @@ pub fn cluster() -> &'static Controlled {
 async fn serve(started: std::sync::mpsc::Sender<Controlled>) {
     let mut flags = vec!["--enable-admission-plugins=OwnerReferencesPermissionEnforcement"];
     if Sources::from_env().unwrap().control_plane().unwrap().minor >= 34 {
-        flags.push("--feature-gates=MutatingAdmissionPolicy=true");
-        flags.push("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+        flags.extend(MUTATING_POLICIES);
     }
     let plane = ControlPlane::start(Audit::Requests, &flags).await.unwrap();
     let relay = Relay::start(plane.admin()).await;

@@ -6,6 +6,7 @@ use std::{path::PathBuf, process::Command};
 use testbed::{
     objects::text,
     process::{self, Process},
+    relay::Relay,
     scene::Scene,
     wait,
 };
@@ -61,6 +62,19 @@ impl User {
             .env("KUBECONFIG", &self.kubeconfig)
             .env("HOME", self.home());
         command
+    }
+
+    /// From now on this user reaches the API server through the relay, which can stand in for its
+    /// proxy to kubelets.
+    pub async fn through_relay(&self, scene: &Scene) -> Relay {
+        let config: Value =
+            serde_json::from_slice(&std::fs::read(&self.kubeconfig).unwrap()).unwrap();
+        let token = text(&config["users"][0]["user"]["token"]);
+        let relay = Relay::start(scene.plane.api_as(token)).await;
+        scene
+            .plane
+            .write_kubeconfig(&self.kubeconfig, &relay.url, "", &scene.name);
+        relay
     }
 
     pub fn home(&self) -> PathBuf {
@@ -144,6 +158,50 @@ impl User {
 
     pub async fn run(&self, line: &str) -> Seen {
         run(self.command(line)).await
+    }
+
+    /// Installs the guard for the scene's namespace, as the manual says. Returns once it is in force.
+    pub async fn install_guard(&self, scene: &Scene) {
+        let own = format!("guard -n {}", scene.name);
+        let line = recipe("docs/guard.md", "Without the chart").replace("guard", &own);
+        let said = self.shell(scene, &line).await;
+        self.until_guarded(scene, said.contains("keep-size")).await;
+    }
+
+    /// Tries each policy on objects of its own. `is_full` includes the mutating ones.
+    pub async fn until_guarded(&self, scene: &Scene, is_full: bool) {
+        let marked = json!({"metadata": {"labels": {"csi-resizer/grown": "1Gi-to-2Gi"}}});
+        let pvc = scene.claim_with("canary", "2Gi", marked, json!({})).await;
+        let set = scene.stateful_set("canary", 0, &["data"], "1Gi");
+        scene.api.create(&set).await;
+        let patch = |kind, path, size| {
+            let path = format!("/spec{path}/resources/requests/storage");
+            let patch = json!([{"op": "replace", "path": path, "value": size}]);
+            format!("patch {kind} canary --type=json -p '{patch}'")
+        };
+        let tries = [
+            ("delete pvc canary --dry-run=server".into(), "has grown"),
+            (patch("pvc", "", "1Gi"), "keeps its"),
+            (
+                patch("sts", "/volumeClaimTemplates/0/spec", "2Gi"),
+                "keeps its",
+            ),
+        ];
+        let kubectl = format!("kubectl -n {}", scene.name);
+        for (line, answer) in &tries[..if is_full { 3 } else { 1 }] {
+            wait::until("the guard to be in force", async || {
+                let said = self
+                    .run_in_shell(scene, &format!("{kubectl} {line}"))
+                    .await
+                    .err;
+                said.contains(answer).then_some(()).ok_or(said)
+            })
+            .await;
+        }
+        pvc.edit(json!({"metadata": {"labels": null}})).await;
+        scene.api.delete(&pvc.volume_path()).await;
+        self.shell(scene, &format!("{kubectl} delete pvc,sts canary"))
+            .await;
     }
 
     pub async fn until_state(&self, claim: &str, state: &str) -> Value {

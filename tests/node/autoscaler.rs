@@ -2,7 +2,7 @@
 
 use super::{NODE, admin};
 use serde_json::json;
-use testbed::{objects::request, real_node::Workload};
+use testbed::{objects::request, process, real_node::Workload};
 
 #[tokio::test]
 async fn a_steady_writer_gets_space_before_it_is_full() {
@@ -70,4 +70,33 @@ async fn with_no_evidence_the_warning_names_the_pod_and_its_commands_end_the_cra
             .await;
     }
     workload.until_total(150.0).await;
+}
+
+#[tokio::test]
+async fn a_larger_size_in_helms_values_ends_in_a_larger_file_system_in_the_same_pod() {
+    let (chart, user) = (process::scratch("chart"), admin().await);
+    let set = Workload::manifest(&NODE, "helmed", "sleep 1000000", json!({}));
+    let template = set.to_string().replace("100Mi", "{{ .Values.size }}");
+    let about = json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0"});
+    std::fs::create_dir(chart.join("templates")).unwrap();
+    std::fs::write(chart.join("templates/set.yaml"), template).unwrap();
+    std::fs::write(chart.join("Chart.yaml"), about.to_string()).unwrap();
+    let run = async |line: &str| user.shell(&NODE.scene, line).await;
+    let helm = async |size| {
+        run(&format!(
+            "helm upgrade --install shop {} --set size={size}",
+            chart.display()
+        ))
+        .await
+    };
+    helm("100Mi").await;
+    let workload = Workload::of(&NODE, "helmed").await;
+    workload.until_total(100.0).await;
+    let uids = "kubectl get sts/helmed pod/helmed-0 pvc/data-helmed-0 -o jsonpath='{.items[*].metadata.uid}'";
+    let before = run(uids).await;
+    helm("150Mi").await;
+    user.succeeds("wait sts/helmed --size=150Mi").await;
+    workload.until_total(150.0).await;
+    run("helm rollback shop 1").await;
+    assert_eq!((run(uids).await, workload.restarts().await), (before, 0));
 }

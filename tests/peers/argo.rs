@@ -2,14 +2,12 @@
 //! test follows what we print or document, and ends with the same claim and an Argo CD that can sync.
 
 use super::{
-    path_from, program,
+    demo, path_from,
     user::{User, recipe},
 };
 use serde_json::{Value, json};
 use std::{fs, path::PathBuf, process::Command};
 use testbed::{
-    audit::Audit,
-    control_plane::ControlPlane,
     objects::{merge, request},
     process::{self, Process},
     scene::Scene,
@@ -28,9 +26,11 @@ struct Argo {
 impl Argo {
     /// `settings` is the data of `argocd-cm`.
     async fn start(settings: Value, sync_options: &[&str]) -> Self {
+        Self::start_in(demo(false).await, settings, sync_options).await
+    }
+
+    async fn start_in(scene: Scene, settings: Value, sync_options: &[&str]) -> Self {
         super::assert_only_loopback();
-        let plane = ControlPlane::start(Audit::Requests, &[]).await.unwrap();
-        let scene = Scene::named(plane, program(), "demo").await;
         let user = User::admin(&scene).await;
         let crds = source().join("manifests/crds");
         let git = process::scratch("git");
@@ -241,7 +241,10 @@ async fn the_autoscaler_grows_a_claim_once_the_application_ignores_its_size() {
         let pvc = scene.bind("data").await;
         let uid = pvc.uid().await;
         let _autoscaler = scene.autoscaler().await.lead().await;
-        pvc.until_warning("RespectIgnoreDifferences=true").await;
+        let said = pvc
+            .until_warning("RespectIgnoreDifferences=true")
+            .await
+            .message;
 
         let mut documented: Value =
             serde_saphyr::from_str(&recipe("docs/autoscaler.md", "### Argo CD")).unwrap();
@@ -250,6 +253,7 @@ async fn the_autoscaler_grows_a_claim_once_the_application_ignores_its_size() {
             .unwrap();
         all.extend(options.iter().map(|it| json!(it)));
         scene.api.patch(APPLICATION, documented).await;
+        argo.user.run_printed(scene, &said, "Then run:").await;
         assert_eq!(pvc.until_raised_from("100Gi").await, "150Gi");
         pvc.set_status(json!({"capacity": {"storage": "150Gi"}}))
             .await;
@@ -314,4 +318,53 @@ async fn a_set_whose_claims_would_be_pruned_changes_only_while_sync_is_off() {
     argo.resume_with(&in_git).await;
     assert_eq!((pvc.uid().await, request(&pvc.get().await)), (uid, "150Gi"));
     assert_eq!(scene.api.get(set).await["metadata"]["uid"], new_set);
+}
+
+/// Prints what Argo CD does, for TMP.
+#[tokio::test]
+async fn tmp_under_guard() {
+    let check = async |(is_full, options, compare): (bool, &[&str], &str)| {
+        let argo = Argo::start_in(demo(is_full).await, json!({}), options).await;
+        let (scene, user) = (&argo.scene, &argo.user);
+        user.install_guard(scene).await;
+        scene.api.patch(APPLICATION, json!({"metadata": {"annotations": {"argocd.argoproj.io/compare-options": compare}}})).await;
+        let in_git = |set| json!({"apiVersion": "v1", "kind": "List", "items": [scene.claim_manifest("data", "100Gi"), scene.stateful_set("db", 1, &["data"], set)]});
+        argo.apply(&in_git("100Gi")).await;
+        let pvc = scene.bind("data").await;
+        let ids = "kubectl get pvc/data sts/db -o jsonpath='{.items[*].metadata.uid} {.items[*].metadata.resourceVersion} {..template-size}'";
+        let before = user.shell(scene, ids).await;
+        user.succeeds("resize data --size 150Gi").await;
+        pvc.meet_request().await;
+        argo.push(&in_git(if is_full { "150Gi" } else { "100Gi" }))
+            .await;
+        for _ in 0..2 {
+            tokio::time::sleep(std::time::Duration::from_secs(20)).await;
+            let a = scene.api.get(APPLICATION).await;
+            println!(
+                "{is_full} {options:?} {compare}: {} {} heal={} {} {}\n  {before}\n  {}",
+                a["status"]["sync"]["status"],
+                a["status"]["operationState"]["phase"],
+                a["status"]["operationState"]["operation"]["sync"]["autoHealAttemptsCount"],
+                a["status"]["resources"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|it| it["status"].to_string())
+                    .collect::<String>(),
+                a["status"]["operationState"]["message"],
+                user.shell(scene, ids).await
+            );
+        }
+    };
+    futures::future::join_all(
+        [
+            (true, &["Force=true"][..], ""),
+            (true, &["ServerSideApply=true"], ""),
+            (true, &[], "ServerSideDiff=true"),
+            (true, &[], "ServerSideDiff=true,IncludeMutationWebhook=true"),
+            (false, &["Force=true"], ""),
+        ]
+        .map(check),
+    )
+    .await;
 }

@@ -1,6 +1,6 @@
 //! `deploy/autoscaler`, installed on the real API server by the real helm from PATH.
 
-use super::{monitoring, scene, scene_on};
+use super::{demo, monitoring, scene, scene_on, user::User};
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, process::Command};
 use testbed::{
@@ -242,7 +242,9 @@ impl<'a> Release<'a> {
 
 /// Those that it uses, and those that would be worst in its hands.
 const RESOURCES: &[&str] = &[
+    "applications.argoproj.io",
     "events",
+    "kustomizations.kustomize.toolkit.fluxcd.io",
     "leases.coordination.k8s.io",
     "nodes",
     "nodes/proxy",
@@ -369,6 +371,82 @@ async fn a_dry_run_has_one_replica_and_may_write_nothing_until_it_is_upgraded() 
     release
         .may_only(&[CLUSTER], &[(home, &[READS, GROW, EVENTS, NEW_LEASE])])
         .await;
+}
+
+/// The spec of each policy and binding on the server whose name has this start, by the rest of its name.
+async fn policies(scene: &Scene, start: &str) -> Vec<(String, Value)> {
+    let mut all = Vec::new();
+    for kind in ["v1/validating", "v1beta1/mutating"] {
+        for resource in ["policies", "policybindings"] {
+            let path = format!("/apis/admissionregistration.k8s.io/{kind}admission{resource}");
+            let list = scene
+                .api
+                .request("GET", &path, None)
+                .await
+                .unwrap_or_default();
+            for object in items(&list["items"]) {
+                if let Some(rest) = text(&object["metadata"]["name"]).strip_prefix(start) {
+                    let mut spec = object["spec"].clone();
+                    spec["policyName"].take();
+                    all.push((rest.into(), spec));
+                }
+            }
+        }
+    }
+    all
+}
+
+#[tokio::test]
+async fn it_installs_the_guard_that_the_server_supports_for_the_namespace_that_it_watches() {
+    for (is_full, count) in [(true, 10), (false, 2)] {
+        let scene = demo(is_full).await;
+        let (user, other) = (
+            User::admin(&scene).await,
+            scene_on(scene.plane.clone()).await,
+        );
+        for values in [
+            json!({"dryRun": true}),
+            json!({"guard": {"enabled": false}}),
+        ] {
+            install(&scene, &values).await.unwrap();
+            assert_eq!(policies(&scene, "").await, []);
+        }
+        // As when the values of a release from before the guard are reused.
+        install(&scene, &json!({"watchNamespace": "demo", "guard": null}))
+            .await
+            .unwrap();
+        user.until_guarded(&scene, is_full).await;
+        let marked = json!({"metadata": {"labels": {"csi-resizer/grown": "1Gi-to-2Gi"}}});
+        let unwatched = other.claim_with("data", "2Gi", marked, json!({})).await;
+        other.api.delete(&unwatched.path()).await;
+
+        install(&scene, &json!({})).await.unwrap();
+        user.until_guarded(&other, is_full).await;
+        user.shell(&scene, "csi-resizer guard | kubectl apply -f -")
+            .await;
+        let of_chart = policies(&scene, "csi-resizer-autoscaler-ke").await;
+        assert_eq!(of_chart.len(), count);
+        assert_eq!(of_chart, policies(&scene, "csi-resizer-ke").await);
+        user.until_guarded(&scene, is_full).await;
+    }
+}
+
+#[tokio::test]
+async fn the_mutating_policies_are_v1_where_the_server_has_that() {
+    let served = "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy";
+    let objects = manifests::parse(
+        &helm(&["template", "release", served], &json!({}))
+            .await
+            .unwrap(),
+    );
+    let policy = of_kind(&objects, "MutatingAdmissionPolicy");
+    assert_eq!(policy["apiVersion"], "admissionregistration.k8s.io/v1");
+    let old = helm(
+        &["template", "release", "--kube-version=1.29.4"],
+        &json!({}),
+    )
+    .await;
+    assert!(!old.unwrap().contains("AdmissionPolicy"));
 }
 
 #[tokio::test]

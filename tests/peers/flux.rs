@@ -3,14 +3,12 @@
 //! print or document, and ends with the same claim and a Flux that can apply again.
 
 use super::{
-    path_from, program,
+    demo, path_from,
     user::{User, recipe},
 };
 use serde_json::{Value, json};
 use std::{fs, path::PathBuf, process::Command};
 use testbed::{
-    audit::Audit,
-    control_plane::ControlPlane,
     objects::{annotation, condition, merge, request},
     process::{self, Process},
     scene::Scene,
@@ -30,8 +28,10 @@ struct Flux {
 impl Flux {
     /// `apps` is a merge patch for that Kustomization's spec.
     async fn start(apps: Value) -> Self {
-        let plane = ControlPlane::start(Audit::Requests, &[]).await.unwrap();
-        let scene = Scene::named(plane, program(), "demo").await;
+        Self::start_in(demo(false).await, apps).await
+    }
+
+    async fn start_in(scene: Scene, apps: Value) -> Self {
         let user = User::admin(&scene).await;
         install_crds(&scene, &user).await;
 
@@ -308,4 +308,70 @@ async fn a_set_is_enrolled_for_good_and_its_template_changes_only_while_flux_is_
         ),
         (uid, &new_set)
     );
+}
+
+#[tokio::test]
+async fn with_both_kinds_of_policy_a_forcing_flux_stays_ready_and_sees_no_drift() {
+    let flux = Flux::start_in(demo(true).await, json!({})).await;
+    let (scene, user) = (&flux.scene, &flux.user);
+    user.install_guard(scene).await;
+    let in_git = |claim, set| {
+        let claim = flux.claim(claim, json!({"csi-resizer/min-size": "150Gi"}));
+        let items = [claim, scene.stateful_set("db", 1, &["data"], set)];
+        json!({"apiVersion": "v1", "kind": "List", "items": items})
+    };
+    flux.apply(&in_git("100Gi", "100Gi")).await;
+    let (own, member) = (scene.bind("data").await, scene.bind("data-db-0").await);
+    let get = async |field| {
+        flux.run(&format!(
+            "kubectl get pvc/data sts/db -o jsonpath='{{.items[*].metadata.{field}}}'"
+        ))
+        .await
+    };
+    let uids = get("uid").await;
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    assert_eq!(own.until_raised_from("100Gi").await, "150Gi");
+    flux.apply(&in_git("100Gi", "150Gi")).await;
+    assert_eq!(member.until_raised_from("100Gi").await, "150Gi");
+    own.meet_request().await;
+    member.meet_request().await;
+
+    flux.apply(&in_git("100Gi", "150Gi")).await;
+    let versions = get("resourceVersion").await;
+    flux.apply(&in_git("100Gi", "150Gi")).await;
+    assert_eq!(get("resourceVersion").await, versions);
+    let said = user.succeeds("resize data --size 160Gi").await;
+    assert!(said.contains("The guard keeps the new size"), "{said}");
+    flux.apply(&in_git("200Gi", "100Gi")).await;
+    assert_eq!(request(&own.get().await), "200Gi");
+    assert_eq!(
+        user.until_state("data-db-0", "Done").await["sourceSize"],
+        "100Gi"
+    );
+    assert_eq!(get("uid").await, uids);
+}
+
+#[tokio::test]
+async fn with_validating_policies_a_forcing_flux_fails_and_deletes_nothing() {
+    let flux = Flux::start(json!({})).await;
+    flux.user.install_guard(&flux.scene).await;
+    let annotations = json!({"csi-resizer/min-size": "150Gi", "csi-resizer/handed-over": "true"});
+    flux.apply(&flux.claim("100Gi", annotations.clone())).await;
+    let pvc = flux.scene.bind("data").await;
+    let uid = pvc.uid().await;
+    let _autoscaler = flux.scene.autoscaler().await.lead().await;
+    assert_eq!(pvc.until_raised_from("100Gi").await, "150Gi");
+    pvc.meet_request().await;
+    flux.push(&flux.claim("100Gi", annotations.clone())).await;
+    let is_refused = |it: &Value| {
+        it["status"]
+            .to_string()
+            .contains("csi-resizer has grown PVC data")
+    };
+    flux.scene
+        .api
+        .until(&path("apps"), "to be refused", is_refused)
+        .await;
+    flux.apply(&flux.claim("150Gi", annotations)).await;
+    assert_eq!((pvc.uid().await, request(&pvc.get().await)), (uid, "150Gi"));
 }

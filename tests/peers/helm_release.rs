@@ -1,13 +1,11 @@
 //! Flux's real helm-controller, with a HelmRelease that uninstalls after a failed upgrade. Each test
 //! follows what we print or document, and ends with the same claim and a release that can be upgraded.
 
-use super::{path_from, program, user::User};
+use super::{demo, path_from, user::User};
 use serde_json::{Value, json};
 use std::{fs, path::PathBuf, process::Command};
 use testbed::{
-    audit::Audit,
-    control_plane::ControlPlane,
-    objects::{condition, request},
+    objects::{condition, items, request},
     process::{self, Process},
     pvc::Pvc,
     scene::Scene,
@@ -26,8 +24,10 @@ struct Release {
 impl Release {
     /// Installs a chart whose values are its one claim, `data`. With no values it has no claim.
     async fn install(annotations: &Value) -> (Self, Pvc) {
-        let plane = ControlPlane::start(Audit::Requests, &[]).await.unwrap();
-        let scene = Scene::named(plane, program(), "demo").await;
+        Self::install_in(demo(false).await, annotations).await
+    }
+
+    async fn install_in(scene: Scene, annotations: &Value) -> (Self, Pvc) {
         let user = User::admin(&scene).await;
         super::flux::install_crds(&scene, &user).await;
         let folder = process::scratch("chart");
@@ -147,36 +147,65 @@ async fn resize_goes_on_only_while_the_release_is_suspended() {
 }
 
 #[tokio::test]
-async fn the_autoscaler_grows_a_claim_only_once_an_uninstall_would_keep_it() {
-    let annotations = json!({"csi-resizer/min-size": "150Gi"});
-    let keep = json!({"values": {"claim": {"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}}}});
-    let roll_back = json!({"upgrade": {"remediation": {"strategy": "rollback"}}});
-    for way_out in [keep, roll_back] {
-        let (release, pvc) = Release::install(&annotations).await;
-        let (scene, uid) = (&release.scene, pvc.uid().await);
-        let _autoscaler = scene.autoscaler().await.lead().await;
-        pvc.until_warning("Have the chart put helm.sh/resource-policy: keep")
-            .await;
-        release.edit(way_out.clone()).await;
+async fn with_no_guard_the_autoscaler_grows_a_claim_that_is_kept_and_out_of_the_release() {
+    let (release, pvc) = Release::install(&json!({"csi-resizer/min-size": "150Gi"})).await;
+    let (scene, uid) = (&release.scene, pvc.uid().await);
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    let said = pvc
+        .until_warning("have the chart put helm.sh/resource-policy: keep")
+        .await
+        .message;
+    let keep = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
+    for claim in [keep, Value::Null] {
+        release.edit(json!({"values": {"claim": claim}})).await;
         release.until_ready().await;
-
-        let next = "take the PVC out of the release:";
-        let said = pvc.until_warning(next).await.message;
-        release.user.run_printed(scene, &said, next).await;
-        assert_eq!(pvc.until_raised_from("100Gi").await, "150Gi");
-        pvc.set_status(json!({"capacity": {"storage": "150Gi"}}))
-            .await;
-        release.edit(json!({"values": {"claim": null}})).await;
-        release.until_ready().await;
-        let claim = pvc.get().await;
-        assert!(
-            claim["metadata"]["deletionTimestamp"].is_null(),
-            "{way_out}"
-        );
-        assert_eq!(
-            (pvc.uid().await, request(&claim)),
-            (uid, "150Gi"),
-            "{way_out}"
-        );
     }
+    release.user.run_printed(scene, &said, "Then run:").await;
+    assert_eq!(pvc.until_raised_from("100Gi").await, "150Gi");
+    assert_eq!(pvc.uid().await, uid);
+}
+
+#[tokio::test]
+async fn with_both_kinds_of_policy_the_release_upgrades_and_corrects_no_drift() {
+    let annotations = json!({"csi-resizer/min-size": "150Gi"});
+    let (release, pvc) = Release::install_in(demo(true).await, &annotations).await;
+    let (scene, uid) = (&release.scene, pvc.uid().await);
+    release.user.install_guard(scene).await;
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    assert_eq!(pvc.until_raised_from("100Gi").await, "150Gi");
+    pvc.meet_request().await;
+    release.set_size("110Gi").await;
+    release.until_ready().await;
+    let version = async || pvc.get().await["metadata"]["resourceVersion"].take();
+    let before = version().await;
+    release
+        .edit(json!({"driftDetection": {"mode": "enabled"}}))
+        .await;
+    release.until_ready().await;
+    assert_eq!(version().await, before);
+    assert_eq!(request(&pvc.get().await), "150Gi");
+    release.set_size("200Gi").await;
+    release.until_ready().await;
+    assert_eq!((pvc.uid().await, request(&pvc.get().await)), (uid, "200Gi"));
+}
+
+#[tokio::test]
+async fn with_validating_policies_its_uninstall_leaves_the_claim() {
+    let (release, pvc) = Release::install(&json!({})).await;
+    let (scene, uid) = (&release.scene, pvc.uid().await);
+    release.user.install_guard(scene).await;
+    release.user.succeeds("resize data --size 150Gi").await;
+    pvc.meet_request().await;
+    release.set_size("110Gi").await;
+    let is_uninstall = |it: &Value| {
+        it["reason"]
+            .as_str()
+            .is_some_and(|it| it.starts_with("Uninstall"))
+    };
+    let tried = |it: &Value| items(&it["status"]["conditions"]).iter().any(is_uninstall);
+    scene.api.until(RELEASE, "to be uninstalled", tried).await;
+    assert_eq!(pvc.uid().await, uid);
+    release.set_size("150Gi").await;
+    release.until_ready().await;
+    assert_eq!((pvc.uid().await, request(&pvc.get().await)), (uid, "150Gi"));
 }

@@ -25,7 +25,12 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
-use testbed::{control_plane::ControlPlane, objects::condition, scene::Scene};
+use testbed::{
+    audit::Audit,
+    control_plane::{ControlPlane, MUTATING_POLICIES},
+    objects::condition,
+    scene::Scene,
+};
 
 async fn scene() -> Scene {
     scene_on(ControlPlane::shared()).await
@@ -37,6 +42,13 @@ fn program() -> &'static Path {
 
 async fn scene_on(plane: Arc<ControlPlane>) -> Scene {
     Scene::new(plane, program()).await
+}
+
+/// The namespace `demo` on a server of its own, which has mutating policies if `is_full`.
+async fn demo(is_full: bool) -> Scene {
+    let flags: &[&str] = if is_full { &MUTATING_POLICIES } else { &[] };
+    let plane = ControlPlane::start(Audit::Requests, flags).await.unwrap();
+    Scene::named(plane, program(), "demo").await
 }
 
 fn path_from(variable: &str, what: &str) -> PathBuf {

@@ -9,6 +9,7 @@ use crate::model::{
     Member, ObjectKey, StorageClass, Uid,
     annotation::{
         self, BUSY_PER_TIB, CHANGES_PER_DAY, HANDED_OVER, HISTORY, MAX_SIZE, MIN_FREE, MIN_SIZE,
+        TEMPLATE_SIZE,
     },
     manager::Handover,
     parse::{self, go, sizes},
@@ -31,6 +32,8 @@ const SETTINGS: [&str; 6] = [
 pub struct Policy {
     pub max_size: Option<u64>,
     pub min_size: Option<u64>,
+    /// What its set's source asks for, beyond the stored template.
+    pub template_size: Option<u64>,
     pub margin: Margin,
 }
 
@@ -77,7 +80,10 @@ impl Annotations<'_> {
         self.check_names()?;
         let max_size = self.nearest_by_template(MAX_SIZE, size_or_off)?.flatten();
         let min_size = self.nearest_by_template(MIN_SIZE, size_or_off)?.flatten();
-        if max_size.is_none() && min_size.is_none() {
+        let follows_source = self
+            .member
+            .is_some_and(|it| it.set.metadata.annotation(TEMPLATE_SIZE).is_some());
+        if max_size.is_none() && min_size.is_none() && !follows_source {
             return Ok(None);
         }
         self.handover()?;
@@ -93,6 +99,7 @@ impl Annotations<'_> {
         Ok(Some(Policy {
             max_size,
             min_size,
+            template_size: None,
             margin: margin.unwrap_or(DEFAULT_MARGIN),
         }))
     }
@@ -124,6 +131,10 @@ impl Annotations<'_> {
 
     /// Blames the nearest object that has this annotation.
     pub fn invalid(&self, key: &str, why: String) -> Invalid {
+        // On a claim, this one is only our record.
+        if key == TEMPLATE_SIZE {
+            return self.invalid_at(Level::Set, key, why);
+        }
         let level = self.values(key).next();
         self.invalid_at(level.map_or(Level::Claim, |(level, _)| level), key, why)
     }

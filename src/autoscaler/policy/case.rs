@@ -144,9 +144,10 @@ impl Case<'_> {
         Ok(Verdict::Grow(growth))
     }
 
-    /// The size that `min-size` asks for, while the claim lacks it.
+    /// The size that `min-size` or its set's source asks for, while the claim lacks it.
     fn min_size(&self) -> Option<u64> {
-        self.policy.min_size.filter(|it| *it > self.claim.size())
+        let least = self.policy.min_size.max(self.policy.template_size);
+        least.filter(|it| *it > self.claim.size())
     }
 
     /// It is all or nothing.
@@ -160,7 +161,8 @@ impl Case<'_> {
             Some((name, left)) if to - self.claim.request > *left => {
                 Err(Obstacle::Quota(name.clone(), *left))
             }
-            _ => Ok(self.growth(to, Trigger::MinSize)),
+            _ if self.policy.min_size == Some(to) => Ok(self.growth(to, Trigger::MinSize)),
+            _ => Ok(self.growth(to, Trigger::TemplateSize)),
         })
     }
 

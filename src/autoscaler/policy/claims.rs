@@ -13,7 +13,15 @@ pub struct ClaimIndex {
     /// By the set's name, the claim that holds it.
     holders: BTreeMap<ObjectKey, ObjectKey>,
     /// The answers of [`Self::largest`], which every claim of a set asks for, until a size changes.
-    largest: RefCell<HashMap<Fingerprint, u64>>,
+    largest: RefCell<HashMap<Fingerprint, Largest>>,
+}
+
+/// The most that any claim of a template has, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Largest {
+    pub capacity: u64,
+    /// Of the sizes that were reached because the set's source asked for them.
+    pub template_size: u64,
 }
 
 impl ClaimIndex {
@@ -29,12 +37,12 @@ impl ClaimIndex {
         self.get(self.holders.get(set)?)?.saved_set.as_deref()
     }
 
-    /// The capacity of the largest claim of the member's template.
+    /// Among the claims of the member's template.
     pub(super) fn largest(
         &self,
         member: Member,
         is_of_set: impl Fn(&ObjectKey, &ClaimSummary) -> bool,
-    ) -> u64 {
+    ) -> Largest {
         let Member { set, template, .. } = member;
         let find = || {
             let prefix = format!("{}-{}-", template.name, set.name());
@@ -44,9 +52,10 @@ impl ClaimIndex {
             from.take_while(|(key, _)| {
                 key.namespace() == set.key.namespace() && key.name().starts_with(&prefix)
             })
-            .fold(0, |largest, (key, claim)| match claim.capacity {
-                larger if larger > largest && is_of_set(key, claim) => larger,
-                _ => largest,
+            .filter(|(key, claim)| is_of_set(key, claim))
+            .fold(Largest::default(), |most, (_, claim)| Largest {
+                capacity: most.capacity.max(claim.capacity),
+                template_size: most.template_size.max(claim.reached_template_size()),
             })
         };
         let question = Fingerprint::of((&set.uid, &set.ordinals, &template.name));
@@ -59,7 +68,8 @@ impl ClaimIndex {
 
     /// `None` removes the claim.
     pub fn set(&mut self, key: ObjectKey, claim: Option<Box<ClaimSummary>>) {
-        let essence = |it: &ClaimSummary| (it.capacity, it.lineage.clone());
+        let essence =
+            |it: &ClaimSummary| (it.capacity, it.reached_template_size(), it.lineage.clone());
         if self.get(&key).map(essence) != claim.as_deref().map(essence) {
             self.largest.get_mut().clear();
         }

@@ -6,16 +6,18 @@ use super::{
     annotations::{Annotations, Policy},
     bytes,
     case::{Case, URGENT_FROM, Use},
+    claims::Largest,
     provider, quantity,
 };
 use crate::model::{
     FileSystem, History, LastStep, Member, Mounts, ObjectKey, ProviderChange, Quantity, Quota,
     StatefulSet, StorageClass,
-    annotation::{ALLOWED_SIZE, HISTORY, MAX_SIZE, MIN_SIZE},
-    manager::{Evidence, GrowingObject, ManagedBy, Manager, Risk, ToolObjects},
+    annotation::{ALLOWED_SIZE, HISTORY, MAX_SIZE, MIN_SIZE, TEMPLATE_SIZE},
+    guard::Guards,
+    manager::{Handover, Hold, ManagedBy},
     parse::sizes::{self, LARGEST_FACTOR},
 };
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy)]
 pub struct ClusterSnapshot<'a> {
@@ -24,7 +26,7 @@ pub struct ClusterSnapshot<'a> {
     pub classes: &'a BTreeMap<ObjectKey, StorageClass>,
     pub quotas: &'a BTreeMap<ObjectKey, Quota>,
     pub pods: &'a Mounts,
-    pub tools: &'a ToolObjects,
+    pub guards: &'a Guards,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +47,8 @@ pub enum Write {
     Edit {
         request: Option<Quantity>,
         annotations: Vec<(&'static str, String)>,
+        /// The label for the guard.
+        mark: Option<String>,
     },
     /// Lets go of the size, which our entry at this place in `managedFields` owns.
     Release(usize),
@@ -59,24 +63,13 @@ impl<'a> ClusterSnapshot<'a> {
         claim.is_live && !claim.is_block && may_have_ceiling
     }
 
-    /// The managers of enrolled claims whose own objects bear on a verdict. Every chart's label
-    /// hints at Argo CD, so such a hint counts only where `matters` says so.
-    pub fn tools_to_read(
-        &self,
-        matters: impl Fn(&ObjectKey, &Manager) -> bool,
-    ) -> BTreeSet<Manager> {
-        let mut tools = BTreeSet::new();
-        for (key, claim) in self.claims.all() {
-            let mut managers = self.managers(key, claim);
-            managers.retain(|it| it.manager.has_object());
-            if !managers.is_empty()
-                && matches!(self.annotations_of(key, claim).policy(), Ok(Some(_)))
-            {
-                managers.retain(|it| it.evidence > Evidence::Hint || matters(key, &it.manager));
-                tools.extend(managers.into_iter().map(|it| it.manager));
-            }
-        }
-        tools
+    /// Whether the claim is enrolled, and its verdict depends on the guard.
+    pub fn depends_on_guard(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
+        let managers = self.managers(key, claim);
+        !managers.is_empty()
+            && claim.is_live
+            && matches!(self.annotations_of(key, claim).policy(), Ok(Some(_)))
+            && Hold::depends_on_guard(&managers, &self.handover(key, claim))
     }
 
     pub fn managers(&self, key: &ObjectKey, claim: &ClaimSummary) -> Vec<ManagedBy> {
@@ -89,14 +82,11 @@ impl<'a> ClusterSnapshot<'a> {
         claim.provenance.managers(key, set, pods)
     }
 
-    /// What growing the claim would risk. A bad `handed-over` frees nothing.
-    pub fn risks(&self, key: &ObjectKey, claim: &ClaimSummary) -> Vec<Risk> {
-        let handover = self
-            .annotations_of(key, claim)
+    /// A bad `handed-over` frees nothing.
+    pub fn handover(&self, key: &ObjectKey, claim: &ClaimSummary) -> Handover {
+        self.annotations_of(key, claim)
             .handover()
-            .unwrap_or_default();
-        let target = GrowingObject { key, set: None };
-        Risk::of(self.managers(key, claim), target, self.tools, &handover)
+            .unwrap_or_default()
     }
 
     /// For any claim, enrolled or not. What is unreadable in its annotations counts as absent.
@@ -140,7 +130,7 @@ impl<'a> ClusterSnapshot<'a> {
         clock: Clock,
     ) -> Decision {
         let annotated = self.annotations_of(key, claim);
-        let (policy, stored) = match self.settings(&annotated) {
+        let (mut policy, stored) = match self.settings(&annotated) {
             Ok(Some(settings)) => settings,
             Ok(None) => return Verdict::NotEnrolled.into(),
             Err(invalid) => {
@@ -152,6 +142,9 @@ impl<'a> ClusterSnapshot<'a> {
                 return Verdict::Invalid(invalid, need).into();
             }
         };
+        // A slip in the set's source must not stop a volume from growing as it fills.
+        let template_size = self.template_size(&annotated, &policy);
+        policy.template_size = template_size.clone().unwrap_or_default();
         let case = Case {
             key,
             claim,
@@ -168,7 +161,13 @@ impl<'a> ClusterSnapshot<'a> {
             admitted,
             clock,
         };
-        let verdict = case.verdict();
+        let verdict = match (case.verdict(), template_size) {
+            (step @ Verdict::Grow(_), _) => step,
+            (idle, Err(invalid)) if idle.unmet_need() == Need::None => {
+                Verdict::Invalid(invalid, Need::None)
+            }
+            (other, _) => other,
+        };
         Decision {
             ceiling: policy.max_size.map(quantity),
             reaches_ceiling_at: case.reaches_ceiling_at(),
@@ -183,7 +182,7 @@ impl<'a> ClusterSnapshot<'a> {
         let Some(policy) = annotated.policy()?.filter(|_| annotated.claim.is_live) else {
             return Ok(None);
         };
-        self.check_min_size(annotated, &policy)?;
+        self.check_least(annotated, &policy, MIN_SIZE, policy.min_size)?;
         let history = annotated.claim.history();
         let history =
             history.map_err(|why| annotated.invalid(HISTORY, format!("{why}. Remove it")))?;
@@ -235,12 +234,14 @@ impl<'a> ClusterSnapshot<'a> {
         if !annotated.class.is_some_and(|(_, it)| it.allows_expansion) {
             return Some(Obstacle::NotExpandable);
         }
-        let risks = self.risks(key, annotated.claim);
-        let worst = risks.iter().find(|it| !it.is_handed_over)?;
-        Some(Obstacle::Managed(worst.way_out(key, &risks)))
+        let managers = self.managers(key, annotated.claim);
+        managers.first()?;
+        let guard = self.guards.get(key.namespace()).copied();
+        let hold = Hold::of(&managers, guard, &annotated.handover().unwrap_or_default())?;
+        Some(Obstacle::Managed(hold.explain(key)))
     }
 
-    fn member(&self, key: &ObjectKey, claim: &ClaimSummary) -> Option<Member<'a>> {
+    pub fn member(&self, key: &ObjectKey, claim: &ClaimSummary) -> Option<Member<'a>> {
         let named = Member::by_name(key, |it| self.set(it));
         named.first()?;
         Member::find(&claim.as_claim(), &claim.lineage, &named)
@@ -258,29 +259,58 @@ impl<'a> ClusterSnapshot<'a> {
         rooms.min_by_key(|(_, room)| *room)
     }
 
-    /// Refuses what `resize` would take for a typo.
-    fn check_min_size(&self, annotated: &Annotations, policy: &Policy) -> Result<(), Invalid> {
+    /// The record follows the source down, so that a slip can be mended there. A size that a claim has
+    /// reached stays, so that a replica which comes after a rollback is as large as the others.
+    fn template_size(
+        &self,
+        annotated: &Annotations,
+        policy: &Policy,
+    ) -> Result<Option<u64>, Invalid> {
+        let Some((member, sizes)) = annotated
+            .member
+            .and_then(|it| Some((it, it.set.source_sizes()?)))
+        else {
+            return Ok(None);
+        };
+        let sizes = sizes.map_err(|why| annotated.invalid(TEMPLATE_SIZE, why))?;
+        let asked = sizes.get(&member.template.name).copied().map_or(0, bytes);
+        let size = asked.max(self.largest(member).template_size);
+        let size = Some(size).filter(|it| *it > bytes(member.template.request));
+        self.check_least(annotated, policy, TEMPLATE_SIZE, size)?;
+        Ok(size)
+    }
+
+    fn largest(&self, member: Member) -> Largest {
+        let is_of_set = |key: &_, claim: &_| {
+            self.member(key, claim)
+                .is_some_and(|it| it.set.uid == member.set.uid)
+        };
+        self.claims.largest(member, is_of_set)
+    }
+
+    /// Refuses what `resize` would take for a typo. `least` is from the annotation `key`.
+    fn check_least(
+        &self,
+        annotated: &Annotations,
+        policy: &Policy,
+        key: &str,
+        least: Option<u64>,
+    ) -> Result<(), Invalid> {
         let claim = annotated.claim;
-        let Some(least) = policy.min_size.filter(|it| *it > claim.size()) else {
+        let Some(least) = least.filter(|it| *it > claim.size()) else {
             return Ok(());
         };
         let typed = quantity(least);
         if let Some(ceiling) = policy.max_size.filter(|it| *it < least) {
             let why = format!("{typed} is above the {MAX_SIZE} of {}", quantity(ceiling));
-            return Err(annotated.invalid(MIN_SIZE, why));
+            return Err(annotated.invalid(key, why));
         }
         let is_this_size = |text: &str| sizes::size(text).is_ok_and(|it| bytes(it) == least);
         if !is_tenfold(least, claim.capacity) || annotated.has(ALLOWED_SIZE, is_this_size) {
             return Ok(());
         }
         // A new claim has the old template's size, which the others may have outgrown long ago.
-        let largest = annotated.member.map_or(0, |member| {
-            let is_of_set = |key: &_, claim: &_| {
-                self.member(key, claim)
-                    .is_some_and(|it| it.set.uid == member.set.uid)
-            };
-            self.claims.largest(member, is_of_set)
-        });
+        let largest = annotated.member.map_or(0, |it| self.largest(it).capacity);
         let largest = largest.max(claim.capacity);
         if !is_tenfold(least, largest) {
             return Ok(());
@@ -291,7 +321,7 @@ impl<'a> ClusterSnapshot<'a> {
             "{typed} is more than ten times the present {has}, and a disk cannot shrink again.{} If you mean it, also set {ALLOWED_SIZE}: {typed}",
             guess.unwrap_or_default()
         );
-        Err(annotated.invalid(MIN_SIZE, why))
+        Err(annotated.invalid(key, why))
     }
 }
 
@@ -333,8 +363,15 @@ fn write(case: &Case, verdict: &Verdict, stored: &History) -> Option<Write> {
     let mut annotations = vec![(HISTORY, history.to_annotation(&claim.uid))];
     let tenfold = request.filter(|it| is_tenfold(*it, claim.capacity));
     annotations.extend(tenfold.map(|it| (ALLOWED_SIZE, quantity(it).to_string())));
+    let template_size = case
+        .policy
+        .template_size
+        .filter(|it| *it > claim.size() && Some(*it) <= request);
+    annotations.extend(template_size.map(|it| (TEMPLATE_SIZE, quantity(it).to_string())));
+    let request = request.map(quantity);
     Some(Write::Edit {
-        request: request.map(quantity),
+        request,
+        mark: request.and_then(|it| claim.mark(it)),
         annotations,
     })
 }

@@ -3,12 +3,15 @@
 use super::{bytes, quantity};
 use crate::model::{
     Cause, Claim, Code, Condition, ConditionKind, History, Lineage, Metadata, ModifyState,
-    ModifyStatus, ResizeState, SavedSet, StatefulSet, Uid, Version, annotation,
+    ModifyStatus, Quantity, ResizeState, SavedSet, StatefulSet, Uid, Version, annotation, guard,
     manager::{Provenance, ownership},
     text,
 };
 use arcstr::ArcStr;
-use std::{num::NonZeroI64, sync::Arc};
+use std::{
+    num::{NonZeroI64, NonZeroU64},
+    sync::Arc,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClaimSummary {
@@ -22,6 +25,8 @@ pub struct ClaimSummary {
     /// In bytes.
     pub request: u64,
     pub capacity: u64,
+    /// What its manifest last said, if we have grown it beyond that.
+    pub source_size: Option<NonZeroU64>,
     pub progress: Progress,
     pub storage_class: Option<ArcStr>,
     /// The VolumeAttributesClass that it has.
@@ -73,6 +78,8 @@ impl ClaimSummary {
             changed: claim.changed.and_then(NonZeroI64::new),
             request: bytes(claim.request),
             capacity: bytes(claim.resize.capacity),
+            source_size: guard::source_size(metadata, claim.request)
+                .and_then(|it| NonZeroU64::new(bytes(it))),
             progress: progress(claim),
             storage_class: claim.storage_class.as_deref().map(ArcStr::from),
             class: claim.modify.current.as_deref().map(ArcStr::from),
@@ -85,7 +92,8 @@ impl ClaimSummary {
             saved_set: saved.map(|it| Box::new(it.set())),
             annotations: (metadata.annotations.iter())
                 .filter(|(key, _)| {
-                    key.starts_with(annotation::PREFIX) && *key != annotation::SAVED_SET
+                    key.starts_with(annotation::PREFIX)
+                        && ![annotation::SAVED_SET, annotation::KEPT_AT].contains(&key.as_str())
                 })
                 .map(|(key, value)| (key.as_str().into(), value.as_str().into()))
                 .collect(),
@@ -99,14 +107,28 @@ impl ClaimSummary {
 
     /// The error says what is wrong with the annotation.
     pub fn history(&self) -> Result<History, String> {
-        match self
-            .annotations
-            .iter()
-            .find(|(key, _)| **key == *annotation::HISTORY)
-        {
-            Some((_, text)) => History::parse(text, &self.uid),
+        match self.annotation(annotation::HISTORY) {
+            Some(text) => History::parse(text, &self.uid),
             None => Ok(History::default()),
         }
+    }
+
+    /// The label for the guard, which goes in the write that requests `size`.
+    pub fn mark(&self, size: Quantity) -> Option<String> {
+        let from = self.source_size.map_or(self.request, NonZeroU64::get);
+        guard::mark(quantity(from), size).filter(|_| self.provenance.may_have_manifest())
+    }
+
+    /// The size that it has reached because its set's source asked for it, or else zero.
+    pub(super) fn reached_template_size(&self) -> u64 {
+        let recorded = self.annotation(annotation::TEMPLATE_SIZE);
+        let size = recorded.and_then(|it| it.parse().ok()).map(bytes);
+        size.filter(|it| *it <= self.capacity).unwrap_or(0)
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        let found = self.annotations.iter().find(|(name, _)| **name == *key);
+        found.map(|(_, value)| &**value)
     }
 
     /// As much of the claim as a quota or a StatefulSet looks at.

@@ -34,6 +34,8 @@ pub enum Trigger {
     Rate,
     Inodes(Margin),
     MinSize,
+    /// The source of its StatefulSet asks for more than the stored template.
+    TemplateSize,
     /// This pod crashes, and there is evidence that it is for lack of space.
     CrashLoop(ObjectKey),
     /// The provider has refused this size, so the request is lowered.
@@ -121,11 +123,12 @@ impl Verdict {
 }
 
 impl Trigger {
-    pub const NAMES: [&str; 6] = [
+    pub const NAMES: [&str; 7] = [
         "Margin",
         "Rate",
         "Inodes",
         "MinSize",
+        "TemplateSize",
         "CrashLoop",
         "SizeRefused",
     ];
@@ -136,6 +139,7 @@ impl Trigger {
             Self::Rate => "Rate",
             Self::Inodes(_) => "Inodes",
             Self::MinSize => "MinSize",
+            Self::TemplateSize => "TemplateSize",
             Self::CrashLoop(_) => "CrashLoop",
             Self::SizeRefused(_) => "SizeRefused",
         }

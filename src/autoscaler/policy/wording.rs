@@ -5,7 +5,7 @@ use super::{
     provider::AZURE_BOUNDARY,
 };
 use crate::model::{
-    annotation::{HISTORY, MAX_SIZE, MIN_SIZE},
+    annotation::{HISTORY, MAX_SIZE, MIN_SIZE, TEMPLATE_SIZE},
     units::{self, age, date, size},
 };
 
@@ -35,6 +35,10 @@ impl Verdict {
         match self {
             Self::Grow(growth) => Some(growth.message(now)),
             Self::Blocked(blocked) => Some(blocked.message(now)),
+            Self::Invalid(it, _) if it.annotation == TEMPLATE_SIZE => Some(format!(
+                "The size in the StatefulSet's source is not acted on: {}",
+                it.why
+            )),
             Self::Invalid(
                 Invalid {
                     annotation, why, ..
@@ -74,6 +78,9 @@ impl Growth {
             .unwrap_or_default();
         let why = match &self.trigger {
             Trigger::MinSize => return format!("{start}, as {MIN_SIZE} asks."),
+            Trigger::TemplateSize => {
+                return format!("{start}, as the source of its StatefulSet has asked.");
+            }
             Trigger::SizeRefused(refused) => {
                 return format!(
                     "{start} instead, since the provider has refused {}.",

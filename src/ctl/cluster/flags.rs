@@ -1,6 +1,7 @@
 //! The flags that choose a cluster and a user, and the commands that must repeat them.
 
 use crate::{
+    ctl::guard::INSTALL,
     k8s::client::config::{ConfigSource, Impersonation},
     model::{parse, shell::quote},
 };
@@ -69,6 +70,10 @@ impl ClusterFlags {
             flags.extend(values.iter().map(|it| format!(" --{flag}={}", quote(it))));
         }
         match command.split_once(' ').unwrap_or((command, "")) {
+            _ if command == INSTALL => {
+                let both: Vec<_> = INSTALL.split(" | ").map(|it| self.suggest(it)).collect();
+                both.join(" | ")
+            }
             ("csi-resizer", rest) => format!("{}{flags} {rest}", self.program()),
             (program, rest) => format!("{program}{flags} {rest}"),
         }

@@ -1,10 +1,12 @@
 //! What the verbs share: the connection, the targets, and following.
 
+pub mod appliers;
 pub mod completion;
 mod flags;
 pub mod follow;
 pub mod selection;
 mod targets;
+pub mod tools;
 
 pub use flags::ClusterFlags;
 pub use targets::{Target, Targets};

@@ -39,6 +39,8 @@ pub struct Report {
     /// When the provider allows another change, in Unix seconds, if it does not now.
     pub next_change_time: Option<i64>,
     pub autoscaler: Option<serde_json::Value>,
+    /// What the source of the claim or of its StatefulSet says, where that is known to differ.
+    pub source_size: Option<String>,
     /// The same for people, each with its label.
     #[serde(skip)]
     pub details: Vec<(&'static str, String)>,
@@ -139,6 +141,7 @@ impl Report {
             used_percent: None,
             next_change_time: None,
             autoscaler: None,
+            source_size: None,
             details: Vec::new(),
             advice,
             tone: if matches!(state, State::Done) {

@@ -13,7 +13,7 @@ use crate::{
     },
     model::{
         LeaseHolder, Mounts, ObjectKey, PodSummary, Quota, StatefulSet, StatsError, StorageClass,
-        Warning, manager::ToolObjects,
+        Warning, guard::Guards,
     },
 };
 use arcstr::ArcStr;
@@ -28,7 +28,8 @@ const FIRST_STATS_TAKE: i64 = 180;
 pub struct Facts {
     pub claims: Indexed<ClaimIndex>,
     pub pods: Indexed<Mounts>,
-    pub tools: ToolObjects,
+    /// Only where a verdict depends on it, and this user may check.
+    pub guards: Guards,
     pub sets: Known<StatefulSet>,
     pub classes: Known<StorageClass>,
     pub quotas: Known<Quota>,
@@ -64,14 +65,14 @@ impl Default for Measured {
 }
 
 impl Facts {
-    pub(super) fn snapshot(&self) -> ClusterSnapshot<'_> {
+    pub fn snapshot(&self) -> ClusterSnapshot<'_> {
         ClusterSnapshot {
             claims: &self.claims.objects,
             sets: &self.sets.objects,
             classes: &self.classes.objects,
             quotas: &self.quotas.objects,
             pods: &self.pods.objects,
-            tools: &self.tools,
+            guards: &self.guards,
         }
     }
 

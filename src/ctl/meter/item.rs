@@ -77,7 +77,9 @@ impl<'a> Item<'a> {
     /// `None` if the claim is not to be shown.
     pub fn of(facts: &'a Facts, key: &'a ObjectKey, claim: &'a ClaimSummary) -> Option<Self> {
         let (measured, decision) = facts.measured.get(key).zip(facts.decide(key))?;
-        let knows_all = facts.sets.get().is_some() && facts.classes.get().is_some();
+        let knows_guard = facts.guards.contains_key(key.namespace())
+            || !facts.snapshot().depends_on_guard(key, claim);
+        let knows_all = facts.sets.get().is_some() && facts.classes.get().is_some() && knows_guard;
         let reading = measured.reading.clone();
         let fresh = reading.as_ref().ok().filter(|it| it.is_fresh(facts.now));
         let resized = claim.status_written.filter(|_| claim.was_changed);

@@ -10,11 +10,11 @@ pub use item::{Item, NEARLY_FULL, items};
 pub use prometheus::Prometheus;
 
 use crate::{
-    autoscaler::policy::{ClaimIndex, Decision, Reading, Verdict},
+    autoscaler::policy::{ClaimIndex, Reading, Verdict},
     ctl::{
         Error,
         cluster::{
-            AT_ONCE, Cluster,
+            AT_ONCE, Cluster, appliers,
             follow::{Follower, Mode},
             selection::Selected,
         },
@@ -23,9 +23,11 @@ use crate::{
     k8s::{
         client::{ApiError, path},
         kinds::Selector,
-        kubelet, tools,
+        kubelet,
     },
-    model::{Crash, ObjectKey, Reason, StatsError, Warning, wording},
+    model::{
+        Crash, Member, ObjectKey, Reason, StatsError, Warning, annotation::TEMPLATE_SIZE, wording,
+    },
 };
 use arcstr::ArcStr;
 use futures::{StreamExt, stream};
@@ -118,7 +120,11 @@ impl<'a> Meter<'a> {
             .map(|it| &it.about)
             .collect();
         let enrolled = facts.claims.objects.all().iter().filter(|(key, claim)| {
-            facts.snapshot().needs_samples(key, claim) || warned.contains(&claim.uid)
+            let snapshot = facts.snapshot();
+            let follows_source = |it: Member| it.set.metadata.annotation(TEMPLATE_SIZE).is_some();
+            snapshot.needs_samples(key, claim)
+                || warned.contains(&claim.uid)
+                || snapshot.member(key, claim).is_some_and(follows_source)
         });
         let named = self
             .named
@@ -165,7 +171,7 @@ impl<'a> Meter<'a> {
         if facts.measured.keys().any(is_enrolled) {
             self.follower.start(&mut self.facts, |it| &mut it.leases);
             self.follower.until_listed(&mut self.facts).await;
-            self.read_tools().await?;
+            self.check_guards().await?;
         }
         Ok(())
     }
@@ -320,18 +326,13 @@ impl<'a> Meter<'a> {
         }
     }
 
-    async fn read_tools(&mut self) -> Result<(), ApiError> {
-        let (facts, client) = (&mut self.facts, &self.cluster.client);
-        let certain = facts.snapshot().tools_to_read(|_, _| false);
-        facts.tools = tools::read_all(client, certain).await?;
-        let grows = |it: Decision| matches!(it.verdict, Verdict::Grow(_));
-        let hinted =
-            (facts.snapshot()).tools_to_read(|key, _| facts.decide(key).is_some_and(grows));
-        let unread = hinted
-            .into_iter()
-            .filter(|it| !facts.tools.contains_key(it));
-        let more = tools::read_all(client, unread.collect()).await?;
-        facts.tools.extend(more);
+    async fn check_guards(&mut self) -> Result<(), ApiError> {
+        let (facts, snapshot) = (&self.facts, self.facts.snapshot());
+        let depends = |key: &&ObjectKey| {
+            (snapshot.claims.get(key)).is_some_and(|claim| snapshot.depends_on_guard(key, claim))
+        };
+        let claims = facts.measured.keys().filter(depends);
+        self.facts.guards = appliers::check_guards(&self.cluster.client, claims).await?;
         Ok(())
     }
 }

@@ -42,9 +42,12 @@ pub fn check(
         let name = options.name_of(&edit.claim.key);
         let volume = facts.volume_of(&edit.claim);
         let refusal = match volume {
-            Some(None) => Some(Remark::about(
+            Some(None) if !options.force => Some(Remark::about(
                 &name,
-                format!("no CSI driver serves its volume {}", edit.claim.volume),
+                format!(
+                    "no CSI driver serves its volume {}. If something else resizes it, as in a vcluster, pass --force",
+                    edit.claim.volume
+                ),
             )),
             _ => expansion(edit, &name, facts)
                 .or_else(|| class(edit, classes.as_ref(), volume.flatten()))

@@ -5,7 +5,8 @@ use crate::{
     ctl::{cluster::AT_ONCE, terminal},
     k8s::client::{ApiError, Client, Raw, Retry, path},
     model::{
-        Claim, Metadata, Version, annotation,
+        Claim, Version, WithMetadata, annotation,
+        guard::GROWN,
         manager::ownership::{self, FIELD_MANAGER},
     },
 };
@@ -130,11 +131,13 @@ async fn attempt(
 pub async fn release(client: &Client, claim: &Claim) -> Result<(), ApiError> {
     let claims = client.api::<Raw<PersistentVolumeClaim>>(Some(claim.key.namespace()));
     let attempt = async || {
-        let now: Option<Metadata> = client.read(path::claim(&claim.key)).await?;
-        let Some(entry) = now.as_ref().and_then(ownership::entry_to_release) else {
+        let now: Option<WithMetadata<Claim>> = client.read(path::claim(&claim.key)).await?;
+        let entry =
+            now.and_then(|it| Some((it.version, ownership::entry_to_release(&it.metadata)?)));
+        let Some((version, entry)) = entry else {
             return Ok(());
         };
-        let operations = serde_json::from_value(ownership::release(&claim.uid, entry));
+        let operations = serde_json::from_value(ownership::release(&claim.uid, version, entry));
         let patch =
             Patch::<()>::Json(operations.map_err(|it| ApiError::Malformed(it.to_string()))?);
         claims
@@ -171,6 +174,9 @@ fn patch(edit: &Edit, version: Version) -> Value {
     let mut patch = json!({"metadata": {"uid": edit.claim.uid.as_str(), "resourceVersion": version.to_string()}});
     if let Some(size) = edit.size() {
         patch["spec"]["resources"]["requests"]["storage"] = size.to_string().into();
+        if let Some(mark) = &edit.mark {
+            patch["metadata"]["labels"][GROWN] = mark.as_str().into();
+        }
     }
     if let Some(class) = &edit.class {
         patch["spec"]["volumeAttributesClassName"] = json!(class);

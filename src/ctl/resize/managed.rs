@@ -1,10 +1,18 @@
 //! What to say of a claim or a set that someone else manages. It reads nothing.
 
 use super::{Findings, Options, Remark};
-use crate::model::{
-    annotation, json,
-    manager::{Deletion, Doubt, DriftReaction, Evidence, FLUX, Manager, Parent, Risk, ToolObject},
-    shell,
+use crate::{
+    ctl::guard::INSTALL,
+    model::{
+        Metadata, annotation,
+        guard::Guard,
+        json,
+        manager::{
+            Deletion, Doubt, DriftReaction, Evidence, FLUX, ManagedBy, Manager, Parent, Risk,
+            ToolObject,
+        },
+        shell,
+    },
 };
 use serde_json::{Value, json};
 
@@ -40,16 +48,13 @@ impl Subject {
             DriftReaction::Leaves => return,
             DriftReaction::Fails => {
                 let failure = match manager {
-                    Manager::Helm(_) | Manager::HelmRelease(_) => {
-                        "An upgrade or a rollback with the old size will fail"
+                    Manager::Kubectl => {
+                        "An apply with the old size will fail, and with --force it deletes and creates the object again"
                     }
-                    Manager::Kustomization(_) | Manager::Application(_) => {
-                        "It will fail to apply the old size"
-                    }
-                    _ => "It may fail on a size that is larger than it expects",
+                    _ => failure(manager),
                 };
                 let text = format!("{failure}. Change its source too: {change}.");
-                return findings.notes.push(self.remark(risk, &text));
+                return findings.notes.push(self.remark(&risk.by, &text));
             }
             DriftReaction::DeletesOnResume(deletion) => {
                 let loss = self.loss("deletes", deletion);
@@ -59,9 +64,9 @@ impl Subject {
                 let resume = own.and_then(|own| switch(manager, own, false));
                 return findings.notes.push(match resume {
                     Some(command) => self
-                        .remark(risk, &format!("{text} Then resume it:"))
+                        .remark(&risk.by, &format!("{text} Then resume it:"))
                         .run(command),
-                    None => self.remark(risk, &text),
+                    None => self.remark(&risk.by, &text),
                 });
             }
             DriftReaction::Unknown => {
@@ -81,14 +86,21 @@ impl Subject {
                 )
             }
             DriftReaction::Deletes(deletion) => {
-                (format!("It {}.", self.loss("would delete", deletion)), None)
+                let who = match manager {
+                    Manager::Helm(_) => "It has a HelmChart, so k3s or RKE2",
+                    _ => "It",
+                };
+                (
+                    format!("{who} {}.", self.loss("would delete", deletion)),
+                    None,
+                )
             }
         };
-        if risk.is_handed_over || options.skip_manager_check {
+        if !risk.is_refused() || options.skip_manager_check {
             let text = format!(
                 "{danger} You have said that it will not. Change its source too: {change}."
             );
-            return findings.notes.push(self.remark(risk, &text));
+            return findings.notes.push(self.remark(&risk.by, &text));
         }
         let text = format!("{danger} {}", self.safe_way(manager));
         let may_suspend = matches!(doubt, None | Some(Doubt::Parent));
@@ -98,15 +110,36 @@ impl Subject {
         findings.refusals.push(match suspend {
             Some(command) => {
                 let text = format!("{text} Or else suspend it with this command, run resize again, and resume it only after you have changed its source:");
-                self.remark(risk, &text).run(command)
+                self.remark(&risk.by, &text).run(command)
             }
-            None => self.remark(risk, &format!("{text} {OVERRIDE}")),
+            None => self.remark(&risk.by, &format!("{text} {OVERRIDE}")),
         });
     }
 
-    fn remark(&self, risk: &Risk, text: &str) -> Remark {
-        let manager = &risk.by.manager;
-        let manages = match risk.by.evidence {
+    /// For a claim that the guard keeps from being deleted.
+    pub fn under(&self, guard: Guard, by: &ManagedBy) -> Option<Remark> {
+        let manager = &by.manager;
+        let change = self.change(manager);
+        let text = match manager {
+            Manager::AbsentSet | Manager::Unrecorded => return None,
+            Manager::Application(_) if guard == Guard::Full && by.still_applies() => format!(
+                "It stays OutOfSync, and the guard keeps the new size. Change its source too: {change}."
+            ),
+            _ if by.minds_growth(guard) => format!(
+                "{}, but the guard keeps it from deleting the PVC. Change its source too: {change}.",
+                failure(manager)
+            ),
+            _ if by.still_applies() => format!(
+                "The guard keeps the new size when it applies the old one. When you next change its source, {change}."
+            ),
+            _ => return None,
+        };
+        Some(self.remark(by, &text))
+    }
+
+    fn remark(&self, by: &ManagedBy, text: &str) -> Remark {
+        let manager = &by.manager;
+        let manages = match by.evidence {
             Evidence::Hint => "seems to manage",
             Evidence::Label | Evidence::Proof => "manages",
         };
@@ -166,8 +199,64 @@ impl Subject {
     }
 }
 
+fn failure(manager: &Manager) -> &'static str {
+    match manager {
+        Manager::Helm(_) | Manager::HelmRelease(_) => {
+            "An upgrade or a rollback with the old size will fail"
+        }
+        Manager::Kustomization(_)
+        | Manager::Application(_)
+        | Manager::Kubectl
+        | Manager::Terraform => "It will fail to apply the old size",
+        _ => "It may fail on a size that is larger than it expects",
+    }
+}
+
+pub fn no_guard() -> Remark {
+    let text = "The guard is not in force here. Under it no tool can delete a PVC for having grown. An administrator can install it:";
+    Remark::new(text).run(INSTALL.into())
+}
+
+/// For a claim whose class is to change. The guard keeps only sizes.
+pub fn class_is_applied(
+    claim: &str,
+    metadata: &Metadata,
+    managers: &[ManagedBy],
+    class: Option<&str>,
+) -> Vec<Remark> {
+    let change = match class {
+        Some(class) => format!("set spec.volumeAttributesClassName to {class}"),
+        None => "remove spec.volumeAttributesClassName".into(),
+    };
+    let remark = |by: &ManagedBy| {
+        let mut own = metadata
+            .writers()
+            .filter(|it| by.field_managers.contains(&it.name));
+        let manager = &by.manager;
+        let text = match own.any(|it| it.owns("volumeAttributesClassName")) {
+            true => format!(
+                "{manager} applies its class, and takes this change back when it next applies the PVC. Change its source too: {change}."
+            ),
+            false => format!(
+                "{manager} manages it, and takes this change back if its source names a class. If so, {change} there too."
+            ),
+        };
+        Remark::about(claim, text)
+    };
+    managers
+        .iter()
+        .filter(|it| it.still_applies())
+        .map(remark)
+        .collect()
+}
+
 fn explain(doubt: Doubt, manager: &Manager, object: Option<&ToolObject>) -> String {
     match (doubt, manager, object) {
+        (Doubt::Unread, Manager::Helm(_), Some(ToolObject::Unreadable(error))) => {
+            format!(
+                "k3s and RKE2 do so if the release has a HelmChart, which you may not read ({error})"
+            )
+        }
         (Doubt::Unread, _, Some(ToolObject::Unreadable(error))) => {
             format!("That depends on its settings, which you may not read ({error})")
         }
@@ -210,7 +299,8 @@ fn switch(manager: &Manager, object: &Value, suspends: bool) -> Option<String> {
     let resource = match manager {
         Manager::Kustomization(_) => "kustomizations.kustomize.toolkit.fluxcd.io",
         Manager::HelmRelease(_) => "helmreleases.helm.toolkit.fluxcd.io",
-        _ => "applications.argoproj.io",
+        Manager::Application(_) => "applications.argoproj.io",
+        _ => return None,
     };
     let mut patch = match manager {
         // What `automated` held is lost, so only the user can put it back.

@@ -46,7 +46,7 @@ pub struct Options {
     /// How long to wait for the PVCs or each batch, and again for the StatefulSet
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = go::duration)]
     pub timeout: Duration,
-    /// Allow more than ten times a PVC's size
+    /// Allow more than ten times a PVC's size, and a volume that no CSI driver serves here
     #[arg(long)]
     pub force: bool,
     /// Go on although no resizer holds the driver's Lease

@@ -26,6 +26,8 @@ pub struct Edit {
     pub is_larger: bool,
     /// Someone applies it, and must be able to change what we have changed.
     pub has_applier: bool,
+    /// The label for the guard, if it grows and a manifest may describe it.
+    pub mark: Option<String>,
     /// Why the wish is refused, and what was probably meant.
     pub refusal: Option<String>,
 }
@@ -68,6 +70,10 @@ impl Edit {
                 .filter(|class| *class != claim.attributes_class),
             is_larger: false,
             has_applier: ownership::has_applier(&selected.metadata),
+            mark: goal
+                .clone()
+                .unwrap_or_default()
+                .and_then(|it| selected.summary().1.mark(it)),
             refusal: goal.err(),
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{
     Findings, Options, Remark, checks, edit,
-    managed::{Subject, without_template},
+    managed::{self, Subject, without_template},
     plan::{self, Edit},
     replace::{Replacer, TemplateEdit},
 };
@@ -12,15 +12,17 @@ use crate::{
         Error,
         cluster::{
             Cluster,
+            appliers::{Appliers, Exposure},
             follow::Mode,
             selection::{Selection, select},
+            tools,
         },
         explain::{Facts, Needs, Survey, WhichClaims},
     },
-    k8s::tools,
     model::{
         ObjectKey, StatefulSet,
-        manager::{GrowingObject, Handover, ManagedBy, Risk, ToolObjects},
+        guard::Guards,
+        manager::{GrowingObject, Handover, ManagedBy, Risk},
     },
 };
 use std::collections::BTreeMap;
@@ -171,17 +173,26 @@ async fn review_claims(
         .zip(edits)
         .filter(|(_, edit)| edit.changes());
     let growing = changing.clone().filter(|(_, edit)| edit.size().is_some());
-    let claims = growing.clone().map(|(claim, _)| claim.summary()).collect();
-    let mut snapshot = ClusterSnapshot {
+    let claims = changing.clone().map(|(claim, _)| claim.summary()).collect();
+    let snapshot = ClusterSnapshot {
         claims: &claims,
         sets: &selection.sets,
         classes: &facts.storage_classes.objects,
         quotas: &facts.quotas.objects,
         pods: &facts.pods.objects,
-        tools: &ToolObjects::new(),
+        guards: &Guards::new(),
     };
-    for (selected, edit) in changing.filter(|(_, edit)| !edit.only_takes_back()) {
+    for (selected, edit) in changing {
         let ((key, claim), mut seen) = (selected.summary(), Observations::default());
+        if let Some(class) = &edit.class {
+            let (name, managers) = (options.name_of(&key), snapshot.managers(&key, &claim));
+            let remarks =
+                managed::class_is_applied(&name, &selected.metadata, &managers, class.as_deref());
+            findings.notes.extend(remarks);
+        }
+        if edit.only_takes_back() {
+            continue;
+        }
         seen.observe(&claim, facts.now);
         let size = edit.new_request().bytes().and_then(|it| it.try_into().ok());
         let room = snapshot.room(&key, &claim, &seen, facts.now);
@@ -195,19 +206,38 @@ async fn review_claims(
                 .push(Remark::about(&options.name_of(&key), text));
         }
     }
-    let managers = (claims.all().iter()).flat_map(|(key, claim)| snapshot.managers(key, claim));
-    let objects = tools::read_all(&cluster.client, managers.map(|it| it.manager).collect()).await?;
-    snapshot.tools = &objects;
+    let keys = growing.clone().map(|(_, edit)| &edit.claim.key);
+    let appliers = Appliers::read(&cluster.client, snapshot, keys).await?;
+    let mut lacks_guard = false;
     for (_, edit) in growing {
         let key = &edit.claim.key;
         let subject = Subject::Claim(options.name_of(key), edit.new_request().typed());
-        for risk in claims
-            .get(key)
-            .iter()
-            .flat_map(|it| snapshot.risks(key, it))
-        {
-            subject.review(&risk, objects.get(&risk.by.manager), options, findings);
+        match appliers.claims.get(key) {
+            None => {}
+            Some(Exposure::Guarded(guard, managers)) => {
+                let remarks = managers.iter().filter_map(|by| subject.under(*guard, by));
+                findings.notes.extend(remarks);
+            }
+            Some(Exposure::Unguarded(risks)) => {
+                for risk in risks {
+                    lacks_guard |= risk.by.manager.applies();
+                    subject.review(
+                        risk,
+                        appliers.objects.get(&risk.by.manager),
+                        options,
+                        findings,
+                    );
+                }
+            }
         }
+    }
+    if lacks_guard {
+        // Only the refusals are shown, if there are any.
+        let remarks = match findings.refusals.is_empty() {
+            true => &mut findings.notes,
+            false => &mut findings.refusals,
+        };
+        remarks.push(managed::no_guard());
     }
     Ok(())
 }

@@ -108,8 +108,8 @@ fn trouble(report: &Report, item: &Item, is_blocked: bool, room: &Room) -> Optio
             explanation: format!("{explanation} {}", report.advice.explanation),
             ..report.advice.clone()
         },
-        Ok(size) => {
-            let size = Quantity::from_bytes(size.try_into().unwrap_or(i64::MAX));
+        Ok(bytes) => {
+            let size = Quantity::from_bytes(bytes.try_into().unwrap_or(i64::MAX));
             let wait = if state == State::CrashLoop {
                 " --wait"
             } else {
@@ -119,7 +119,10 @@ fn trouble(report: &Report, item: &Item, is_blocked: bool, room: &Room) -> Optio
                 "csi-resizer resize {} -n {} --size {size}{wait}",
                 report.name, report.namespace
             );
-            advise("Free some space, or grow it:".into()).run(command)
+            Advice {
+                grows_to: Some(bytes),
+                ..advise("Free some space, or grow it:".into()).run(command)
+            }
         }
         Err(obstacle) => advise(format!(
             "Free some space. The PVC cannot grow now: {}",

@@ -3,11 +3,13 @@
 mod autoscaler;
 mod fullness;
 mod sets;
+mod sources;
 mod view;
 
 use super::{
     cluster::{
         Cluster, Target, Targets,
+        appliers::Appliers,
         follow::Mode,
         selection::{Selected, select},
     },
@@ -21,7 +23,7 @@ use crate::{
         Error,
         terminal::{self, Output, output},
     },
-    model::ObjectKey,
+    model::{ObjectKey, units},
 };
 use serde_json::json;
 use std::{collections::HashSet, path::PathBuf, process::ExitCode, time::Duration};
@@ -118,6 +120,12 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
         .iter_mut()
         .filter_map(|it| add_stats(it, &meter.facts, cluster))
         .collect();
+    withhold_refused(&mut reports, &meter.facts, cluster).await?;
+    let name = |key: &ObjectKey| match targets.all_namespaces {
+        true => key.to_string(),
+        false => key.name().into(),
+    };
+    notes.0.extend(sources::remarks(&meter.facts, name).0);
     let explains = matches!(targets.named[..], [Target::Claim(_)])
         && options.output == Output::Text
         && !options.watch;
@@ -153,9 +161,35 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
     Ok(ExitCode::SUCCESS)
 }
 
+/// Puts the safe way in place of each command that `resize` would refuse.
+async fn withhold_refused(
+    reports: &mut [Report],
+    facts: &Facts,
+    cluster: &Cluster,
+) -> Result<(), Error> {
+    let mut growing: Vec<_> = reports
+        .iter_mut()
+        .filter(|it| it.advice.command.is_some() && it.advice.grows_to.is_some())
+        .collect();
+    let keys: Vec<_> = growing.iter().map(|it| it.key()).collect();
+    let appliers = Appliers::read(&cluster.client, facts.snapshot(), keys.iter()).await?;
+    for report in &mut growing {
+        if let Some((risk, size)) = appliers.refusal(&report.key()).zip(report.advice.grows_to) {
+            report.advice.command = None;
+            report.advice.next_step = Some(format!(
+                "Raise the size to {} in its source. It is managed by {}, which might delete a PVC that grew in any other way.",
+                units::size(size),
+                risk.by.manager
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// Returns what a table has no column for.
 fn add_stats(report: &mut Report, facts: &Facts, cluster: &Cluster) -> Option<Remark> {
     let (key, claim) = facts.claims.objects.all().get_key_value(&report.key())?;
+    report.source_size = sources::Source::of(facts, key, claim).map(|it| units::size(it.bytes));
     let (item, room) = Item::of(facts, key, claim).zip(facts.room(key))?;
     let is_blocked = autoscaler::is_blocked(&item, facts);
     fullness::add(report, &item, is_blocked, &room, &cluster.flags);

@@ -30,7 +30,12 @@ pub fn differences(set: &StatefulSet, selection: &Selection) -> Vec<Remark> {
         );
         (largest.bytes() > template.request.bytes()).then(|| Remark::new(text).run(command))
     };
-    let mut remarks: Vec<_> = set.templates.iter().filter_map(smaller).collect();
+    // Where the guard has recorded what the source says, the stored templates matter no more.
+    let stored = set
+        .templates
+        .iter()
+        .filter(|_| set.source_sizes().is_none());
+    let mut remarks: Vec<_> = stored.filter_map(smaller).collect();
     for (selected, membership) in selection.members_of(&set.key) {
         let Some(template) = set.template(&membership.template) else {
             continue;

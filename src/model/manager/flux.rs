@@ -6,7 +6,6 @@ use serde_json::Value;
 
 pub const FLUX: &str = "kustomize.toolkit.fluxcd.io";
 pub(super) const FLUX_HELM: &str = "helm.toolkit.fluxcd.io";
-const KEEP: &str = "helm.sh/resource-policy";
 
 /// Who applies a Kustomization, a HelmRelease or an Application, and so can undo a change to it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,8 +22,9 @@ impl Parent {
         // Each controller also writes to its own objects.
         (metadata.field_managers).retain(|it| it.owns_spec() && it.name != argo::CONTROLLER);
         let key = ObjectKey::default();
-        // Flux's own command line applies once, and does not come back.
-        let parents = ManagedBy::find(&key, &metadata, |it| it.is_apply && it.name != "flux");
+        // Flux's own command line applies once, and neither it nor kubectl comes back by itself.
+        let mut parents = ManagedBy::find(&key, &metadata, |it| it.is_apply && it.name != "flux");
+        parents.retain(|it| it.manager != Manager::Kubectl);
         match &parents[..] {
             [] => Self::None,
             [only] if matches!(only.manager, Manager::Kustomization(_)) => Self::Kustomization,
@@ -67,16 +67,7 @@ pub(super) fn labelled(group: &str, key: &ObjectKey, metadata: &Metadata) -> Opt
     Some(ObjectKey::new(&namespace, &text::name(name)))
 }
 
-pub(super) fn options(manager: &Manager, metadata: &Metadata) -> Options {
-    if matches!(manager, Manager::HelmRelease(_)) {
-        // An uninstall heeds it only in the release's own manifest.
-        let is_from_chart =
-            (metadata.writers()).any(|it| it.name == "helm-controller" && it.owns(KEEP));
-        return Options {
-            is_left_alone: metadata.annotation(KEEP) == Some("keep") && is_from_chart,
-            ..Options::default()
-        };
-    }
+pub(super) fn options(metadata: &Metadata) -> Options {
     // Flux heeds IfNotPresent only in Git. It came from there if Flux itself wrote it.
     let if_not_present = has(metadata, "ssa", "IfNotPresent");
     let is_from_git = (metadata.writers())
@@ -111,6 +102,9 @@ pub(super) fn kustomization(own: Options, object: Option<&Value>) -> DriftReacti
 
 pub(super) fn helm_release(own: Options, object: Option<&Value>) -> DriftReaction {
     let deletion = Deletion::Uninstall;
+    if own.is_kept {
+        return DriftReaction::Fails;
+    }
     let Some(object) = object else {
         return DriftReaction::MayDelete(deletion, Doubt::Unread);
     };
@@ -121,7 +115,7 @@ pub(super) fn helm_release(own: Options, object: Option<&Value>) -> DriftReactio
     let uninstalls = remediates
         && remediation["strategy"] == "uninstall"
         && upgrade["strategy"]["name"] != "RetryOnFailure";
-    if !uninstalls || own.is_left_alone {
+    if !uninstalls {
         DriftReaction::Fails
     } else if object["spec"]["suspend"] == true {
         when_suspended(object, deletion)

@@ -2,11 +2,14 @@
 //!
 //! The API server refuses a request below a claim's capacity, and any change to a set's claim
 //! templates. So a tool's old manifest is Invalid from then on, and some answer that by deleting the
-//! object. [`Provenance`] finds every manager, and [`Risk::of`] weighs each of them.
+//! object. [`Provenance`] finds every manager. [`Hold::of`] says whether the autoscaler may grow the
+//! object, and [`Risk::of`] weighs each manager for `resize`, which also reads their settings.
 
 mod argo;
 mod flux;
 mod handover;
+mod helm;
+mod hold;
 pub mod ownership;
 mod provenance;
 #[cfg(test)]
@@ -14,6 +17,7 @@ mod tests;
 
 pub use flux::{FLUX, Parent};
 pub use handover::Handover;
+pub use hold::Hold;
 pub use provenance::Provenance;
 
 use crate::model::{Metadata, ObjectKey};
@@ -27,7 +31,10 @@ pub enum Manager {
     HelmRelease(Option<ObjectKey>),
     /// Argo CD's, by its instance name: `NAME`, or `NAMESPACE_NAME`.
     Application(Option<String>),
-    Helm(Option<String>),
+    /// By its release.
+    Helm(Option<ObjectKey>),
+    /// `kubectl apply`, or a tool that runs it.
+    Kubectl,
     /// Or OpenTofu.
     Terraform,
     /// Another tool that may replace an object, and whose settings are not in the cluster.
@@ -61,6 +68,8 @@ pub struct ManagedBy {
     pub evidence: Evidence,
     /// The names that it has written under.
     pub field_managers: Vec<String>,
+    /// An operator's name in the label `managed-by`.
+    label: Option<String>,
     options: Options,
 }
 
@@ -72,6 +81,8 @@ struct Options {
     replaces: bool,
     is_paused: bool,
     is_left_alone: bool,
+    /// An uninstall of its release leaves it.
+    is_kept: bool,
     /// It has an annotation that protects it only if its source has that too.
     may_be_left_alone: bool,
 }
@@ -111,7 +122,7 @@ pub enum Doubt {
     StillSyncing,
 }
 
-/// A manager's own object: a Kustomization, a HelmRelease or an Application.
+/// A manager's own object: a Kustomization, a HelmRelease, an Application or k3s's HelmChart.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ToolObject {
     Read(Value),
@@ -141,7 +152,7 @@ pub struct Risk {
 }
 
 impl Risk {
-    /// The worst first. This is the one judgement of `resize`, `usage` and the autoscaler.
+    /// With no guard in force. The worst first.
     pub fn of(
         managers: Vec<ManagedBy>,
         target: GrowingObject,
@@ -160,6 +171,12 @@ impl Risk {
         risks.sort_by_key(|risk| Reverse(risk.reaction));
         risks
     }
+
+    /// Whether `resize` refuses because of it.
+    pub fn is_refused(&self) -> bool {
+        use DriftReaction::*;
+        matches!(self.reaction, Unknown | MayDelete(..) | Deletes(_)) && !self.is_handed_over
+    }
 }
 
 impl ManagedBy {
@@ -170,27 +187,18 @@ impl ManagedBy {
             Manager::Kustomization(_) => flux::kustomization(self.options, read),
             Manager::HelmRelease(_) => flux::helm_release(self.options, read),
             Manager::Application(name) => argo::application(self, name.as_deref(), target, object),
+            Manager::Helm(_) => helm::release(self.options, object),
             Manager::Terraform | Manager::Tool(_) => {
                 DriftReaction::MayDelete(Deletion::Replace, Doubt::OutsideCluster)
             }
             Manager::Writer(_) if self.options.applies_on_server => DriftReaction::Unknown,
-            Manager::Helm(_)
+            Manager::Kubectl
             | Manager::Resource(..)
             | Manager::Operator(_)
             | Manager::Writer(_)
             | Manager::AbsentSet
             | Manager::Unrecorded => DriftReaction::Fails,
         }
-    }
-}
-
-impl Manager {
-    /// Whether its settings are in an object that can be asked for.
-    pub fn has_object(&self) -> bool {
-        matches!(
-            self,
-            Self::Kustomization(Some(_)) | Self::HelmRelease(Some(_)) | Self::Application(Some(_))
-        )
     }
 }
 
@@ -212,7 +220,8 @@ impl fmt::Display for Manager {
             Self::HelmRelease(None) => f.write_str("Flux (helm-controller)"),
             Self::Application(Some(name)) => write!(f, "the Argo CD application {name}"),
             Self::Application(None) => f.write_str("Argo CD"),
-            Self::Helm(Some(name)) => write!(f, "the Helm release {name}"),
+            Self::Helm(Some(key)) => write!(f, "the Helm release {}", key.name()),
+            Self::Kubectl => f.write_str("kubectl apply"),
             Self::Helm(None) => f.write_str("Helm"),
             Self::Terraform => f.write_str("Terraform or OpenTofu"),
             Self::Tool(name) => f.write_str(name),

@@ -3,7 +3,7 @@
 //! Whoever changes a field owns it, and a later server-side apply of another value conflicts with
 //! that owner. No single request can change a field and leave it unowned, so a second one does.
 
-use crate::model::{FieldManager, Metadata, Uid};
+use crate::model::{FieldManager, Metadata, Uid, Version};
 use serde_json::{Value, json};
 
 /// The name under which the API server records our edits.
@@ -29,13 +29,14 @@ pub fn entry_to_release(claim: &Metadata) -> Option<usize> {
     has_applier(claim).then_some(entry)
 }
 
-/// A JSON patch, which fails as Invalid if the entries have moved. Ours keeps a field that has no
-/// value, since an empty entry is dropped, and with it the time of the edit.
-pub fn release(claim: &Uid, entry: usize) -> Value {
+/// A JSON patch, which fails as Invalid if the claim has changed: any write can move the entries, and
+/// the sidecar's has our name too. Ours keeps a field that has no value, since an empty entry is
+/// dropped, and with it the time of the edit.
+pub fn release(claim: &Uid, version: Version, entry: usize) -> Value {
     let entry = format!("/metadata/managedFields/{entry}");
     json!([
         {"op": "test", "path": "/metadata/uid", "value": claim.as_str()},
-        {"op": "test", "path": format!("{entry}/manager"), "value": FIELD_MANAGER},
+        {"op": "test", "path": "/metadata/resourceVersion", "value": version.to_string()},
         {"op": "replace", "path": format!("{entry}/fieldsV1/f:spec"), "value": {"f:resources": {}}},
     ])
 }

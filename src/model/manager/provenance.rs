@@ -1,7 +1,10 @@
 //! Finds an object's managers: in `managedFields`, in its owners, and in the tools' own labels.
 
-use super::{Evidence, ManagedBy, Manager, Options, argo, flux, ownership::FIELD_MANAGER};
-use crate::model::{FieldManager, Metadata, ObjectKey, Owner, PodSummary, StatefulSet, text};
+use super::{Evidence, ManagedBy, Manager, Options, argo, flux, helm, ownership::FIELD_MANAGER};
+use crate::model::{
+    FieldManager, Metadata, ObjectKey, Owner, PodSummary, StatefulSet, annotation::LAST_APPLIED,
+    text,
+};
 
 /// kube-controller-manager, and the distributions that have it built in.
 const KUBERNETES: [&str; 4] = ["kube-controller-manager", "k3s", "kubelite", "hyperkube"];
@@ -16,6 +19,9 @@ const WORKLOADS: [&str; 7] = [
     "Node",
 ];
 const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+const HELM_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+/// Every browser's user agent begins so, and the API server names a web console's edit after that.
+const BROWSER: &str = "Mozilla";
 
 /// What a claim's own metadata says of who made it and who manages it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,7 +44,11 @@ enum Maker {
 
 impl Provenance {
     pub fn of(key: &ObjectKey, metadata: &Metadata) -> Self {
-        let mut managers = ManagedBy::find(key, metadata, FieldManager::owns_spec);
+        // Whoever has only edited a field holds no manifest to come back with.
+        let has_manifest = |it: &FieldManager| {
+            it.owns_spec() && (it.is_apply || it.owns("accessModes") || it.owns(LAST_APPLIED))
+        };
+        let mut managers = ManagedBy::find(key, metadata, has_manifest);
         let makers = || metadata.writers().filter(|it| it.owns("accessModes"));
         let maker = if metadata.owners.iter().any(|it| it.kind == "Pod") {
             managers.retain(|it| {
@@ -56,6 +66,13 @@ impl Provenance {
             maker,
             managers: managers.into(),
         }
+    }
+
+    /// Whether a manifest may describe the claim, which is then marked for the guard as it grows. An
+    /// import into Terraform leaves no trace, so that is any claim which Kubernetes did not make.
+    pub fn may_have_manifest(&self) -> bool {
+        let applies = |it: &ManagedBy| it.is_proven() && it.manager.applies();
+        !matches!(self.maker, Maker::Kubernetes | Maker::Pod) || self.managers.iter().any(applies)
     }
 
     /// Every manager of the claim. `set` is the one whose template it is of, and `pods` mount it,
@@ -95,11 +112,27 @@ impl Provenance {
                 managers.push(by);
             }
         }
+        merge_operators(&mut managers);
         let is_explained = managers.iter().any(|it| it.evidence > Evidence::Hint);
         if self.maker == Maker::Unrecorded && !is_explained {
             managers.push(ManagedBy::proven(Manager::Unrecorded, Vec::new()));
         }
         managers
+    }
+}
+
+/// An operator's label and its resource are two signs of one program, so either name hands it over.
+fn merge_operators(managers: &mut Vec<ManagedBy>) {
+    let is_resource = |it: &ManagedBy| matches!(it.manager, Manager::Resource(..));
+    let labelled = managers
+        .iter()
+        .position(|it| matches!(it.manager, Manager::Operator(_)));
+    if let Some(at) = labelled.filter(|_| managers.iter().any(is_resource))
+        && let Manager::Operator(label) = managers.remove(at).manager
+    {
+        for resource in managers.iter_mut().filter(|it| is_resource(it)) {
+            resource.label = Some(label.clone());
+        }
     }
 }
 
@@ -120,7 +153,7 @@ impl ManagedBy {
         let mut found = Self::labelled(key, metadata);
         let mut strangers = Vec::new();
         for writer in metadata.writers() {
-            match known(&writer.name) {
+            match known(writer) {
                 // An apply lists all that a tool sends. An update lists only what it changed, so a
                 // tool that has adopted the object may own no more than a label.
                 Some(_) if writer.is_apply && !applies_size(writer) => {}
@@ -131,7 +164,8 @@ impl ManagedBy {
         }
         let names = || strangers.iter().map(|it| text::name(&it.name));
         let operator = operator(metadata).filter(|operator| match operator {
-            Manager::Operator(_) => found.iter().all(|it| it.evidence == Evidence::Hint),
+            Manager::Operator(_) => (found.iter())
+                .all(|it| it.evidence == Evidence::Hint || it.manager == Manager::Kubectl),
             _ => true,
         });
         if operator.is_some() {
@@ -151,14 +185,14 @@ impl ManagedBy {
             found.push(by);
         }
         // Whoever else wrote the object also wrote the label that hints at Argo CD.
-        if found.iter().any(Self::is_proven) {
+        let is_made = |it: &FieldManager| applies_size(it) && !it.is_kubernetes();
+        if found.iter().any(Self::is_proven) || metadata.writers().any(is_made) {
             found.retain(|it| it.evidence > Evidence::Hint);
         }
         for by in &mut found {
             match by.manager {
-                Manager::Kustomization(_) | Manager::HelmRelease(_) => {
-                    by.options = flux::options(&by.manager, metadata)
-                }
+                Manager::Kustomization(_) => by.options = flux::options(metadata),
+                Manager::Helm(_) | Manager::HelmRelease(_) => by.options = helm::options(metadata),
                 Manager::Application(_) => by.options = argo::options(metadata),
                 _ => {}
             }
@@ -168,7 +202,11 @@ impl ManagedBy {
 
     /// The tools that labels and annotations name.
     fn labelled(key: &ObjectKey, metadata: &Metadata) -> Vec<Self> {
-        let release = metadata.annotation(HELM_RELEASE);
+        let namespace = metadata
+            .annotation(HELM_NAMESPACE)
+            .unwrap_or(key.namespace());
+        let release = (metadata.annotation(HELM_RELEASE))
+            .map(|name| ObjectKey::new(&text::name(namespace), &text::name(name)));
         let proof_if = |is_proven| match is_proven {
             true => Evidence::Proof,
             false => Evidence::Label,
@@ -178,7 +216,7 @@ impl ManagedBy {
             argo::labelled(key, metadata),
             flux(flux::FLUX).map(|it| (Manager::Kustomization(it), Evidence::Label)),
             flux(flux::FLUX_HELM).map(|it| (Manager::HelmRelease(it), proof_if(release.is_some()))),
-            release.map(|name| (Manager::Helm(Some(text::name(name))), Evidence::Proof)),
+            release.map(|it| (Manager::Helm(Some(it)), Evidence::Proof)),
             (metadata.annotation("kapp.k14s.io/identity"))
                 .map(|_| (Manager::Tool("kapp"), Evidence::Proof)),
         ];
@@ -217,6 +255,7 @@ impl ManagedBy {
             manager,
             evidence: Evidence::Proof,
             field_managers,
+            label: None,
             options: Options::default(),
         }
     }
@@ -231,17 +270,20 @@ impl FieldManager {
         KUBERNETES.contains(&self.name.as_str())
     }
 
-    /// Kubernetes, a person's kubectl, or we. None comes back by itself with an old size.
+    /// Kubernetes, a person, or we. None comes back by itself with an old size.
     pub(super) fn is_harmless(&self) -> bool {
         let is_kubectl = self.name == "kubectl" || self.name.starts_with("kubectl-");
-        is_kubectl || self.is_kubernetes() || self.name == FIELD_MANAGER
+        is_kubectl || self.is_kubernetes() || [FIELD_MANAGER, BROWSER].contains(&self.name.as_str())
     }
 }
 
 /// The tool that writes under this name.
-fn known(field_manager: &str) -> Option<Manager> {
-    let begins = |names: &[&str]| names.iter().any(|it| field_manager.starts_with(it));
-    if begins(&["kustomize-controller"]) {
+fn known(writer: &FieldManager) -> Option<Manager> {
+    let begins = |names: &[&str]| names.iter().any(|it| writer.name.starts_with(it));
+    let is_kubectl = writer.name == "kubectl" || begins(&["kubectl-"]);
+    if is_kubectl && (writer.is_apply || writer.owns(LAST_APPLIED)) {
+        Some(Manager::Kubectl)
+    } else if begins(&["kustomize-controller"]) {
         Some(Manager::Kustomization(None))
     } else if begins(&["helm-controller"]) {
         Some(Manager::HelmRelease(None))

@@ -1,5 +1,5 @@
 use super::{Deletion::*, Doubt::*, DriftReaction::*, *};
-use crate::model::{Owner, PodSummary, StatefulSet};
+use crate::model::{Owner, PodSummary, StatefulSet, guard::Guard};
 use serde_json::json;
 use testbed::objects::merge;
 
@@ -69,6 +69,7 @@ fn weigh(
     let object = object.map_or(ToolObject::Unreadable("forbidden".into()), ToolObject::Read);
     let objects = managers
         .iter()
+        .filter(|it| !matches!(it.manager, Manager::Helm(_)))
         .map(|it| (it.manager.clone(), object.clone()))
         .collect();
     Risk::of(
@@ -94,7 +95,7 @@ fn worst(claim: &Value, object: Option<Value>) -> DriftReaction {
 }
 
 #[test]
-fn every_writer_but_kubectl_is_a_manager() {
+fn every_writer_that_has_a_manifest_and_is_no_person_is_a_manager() {
     let kafka = json!({"labels": {"strimzi.io/cluster": "orders", INSTANCE: "orders"}});
     let imported =
         json!({"manager": "HashiCorp", "operation": "Update", "fieldsV1": {"f:metadata": {}}});
@@ -103,7 +104,14 @@ fn every_writer_but_kubectl_is_a_manager() {
     let after_kubectl = |entry: Value| json!({"managedFields": [written_by("kubectl-create")["managedFields"][0], entry]});
     for (claim, expected) in [
         (written_by("kubectl-create kubectl-edit csi-resizer"), ""),
-        (written_by("kubectl+"), ""),
+        (written_by("kubectl+"), "kubectl apply"),
+        (written_by("Mozilla"), ""),
+        (
+            after_kubectl(
+                json!({"manager": "stranger", "fieldsV1": {"f:spec": {"f:resources": {}}}}),
+            ),
+            "",
+        ),
         (after_kubectl(annotator("Terraform")), ""),
         (after_kubectl(annotator("stranger")), ""),
         (after_kubectl(imported), "Terraform or OpenTofu"),
@@ -144,7 +152,7 @@ fn every_writer_but_kubectl_is_a_manager() {
                 written_by("kubectl+"),
                 json!({"labels": {"managed-by": "vm-operator"}}),
             ),
-            "the operator vm-operator",
+            "kubectl apply; the operator vm-operator",
         ),
         (
             with(written_by("kube-controller-manager"), owned_by("Pod")),
@@ -349,10 +357,8 @@ fn argo_cd_deletes_by_force_and_might_where_that_cannot_be_ruled_out() {
     );
     let child = with(application(json!({})), json!({"metadata": argo("")}));
     let of_others = with(automated.clone(), json!({"status": {"resources": []}}));
-    let hinted = with(
-        written_by("kubectl+"),
-        json!({"labels": {INSTANCE: "shop"}}),
-    );
+    let hint = json!({"labels": {INSTANCE: "shop"}});
+    let hinted = with(written_by("kube-controller-manager"), hint.clone());
     for (claim, object, expected) in [
         (argo(""), Some(automated.clone()), Fails),
         (argo(""), None, MayDelete(Replace, Unread)),
@@ -408,8 +414,18 @@ fn argo_cd_deletes_by_force_and_might_where_that_cannot_be_ruled_out() {
             None,
             MayDelete(Replace, Unread),
         ),
-        (hinted.clone(), Some(of_others), Leaves),
-        (hinted, None, MayDelete(Replace, Unread)),
+        (hinted, None, Fails),
+        (
+            with(written_by(""), hint.clone()),
+            None,
+            MayDelete(Replace, Unread),
+        ),
+        (
+            with(written_by("kubectl-create"), hint.clone()),
+            None,
+            Leaves,
+        ),
+        (with(written_by("kubectl+"), hint), Some(of_others), Fails),
         (helm("helm"), None, Fails),
     ] {
         assert_eq!(
@@ -492,7 +508,7 @@ fn handing_over_frees_what_can_only_fail_or_is_unknown_and_never_outweighs_evide
             false,
             false,
         ),
-        (flux(json!({})), None, "kustomize-controller", false, false),
+        (flux(json!({})), None, "kustomize-controller", false, true),
         (written_by("HashiCorp"), None, "'hashicorp'", false, true),
         (argo(""), None, "argocd-controller", false, true),
         (
@@ -515,13 +531,82 @@ fn handing_over_frees_what_can_only_fail_or_is_unknown_and_never_outweighs_evide
 }
 
 #[test]
+fn the_less_of_the_guard_is_in_force_the_more_the_autoscaler_needs() {
+    let marked = |key: &str, value: &str| flux(json!({format!("{FLUX}/{key}"): value}));
+    // The least value that frees it: with both kinds of policy, with validating ones, and with none.
+    for (claim, name, expected) in [
+        (
+            written_by("kubectl-create"),
+            "-",
+            ["false", "false", "false"],
+        ),
+        (
+            written_by("kubectl+"),
+            "kubectl",
+            ["false", "true", "kubectl"],
+        ),
+        (helm("helm"), "helm", ["false", "true", "helm"]),
+        (written_by("timoni+"), "timoni", ["false", "true", "timoni"]),
+        (
+            flux(json!({})),
+            "kustomize-controller",
+            ["false", "true", "kustomize-controller"],
+        ),
+        (
+            marked("force", "enabled"),
+            "kustomize-controller",
+            ["false", "true", "never"],
+        ),
+        (marked("ssa", "Ignore"), "-", ["false", "false", "false"]),
+        (
+            written_by("HashiCorp"),
+            "HashiCorp",
+            ["true", "true", "HashiCorp"],
+        ),
+        (
+            argo(""),
+            "argocd-controller",
+            ["true", "true", "argocd-controller"],
+        ),
+        (
+            with(written_by("cnpg+"), owned_by("Cluster")),
+            "cnpg",
+            ["true", "true", "cnpg"],
+        ),
+        (
+            written_by("backups"),
+            "backups",
+            ["true", "true", "backups"],
+        ),
+        (written_by(""), "-", ["false", "true", "true"]),
+    ] {
+        let all = managers(&claim, None, None);
+        let least = |guard| {
+            let frees = |value: &&str| {
+                Hold::of(&all, guard, &Handover::parse(value, false).unwrap()).is_none()
+            };
+            ["false", "true", name]
+                .into_iter()
+                .find(frees)
+                .unwrap_or("never")
+        };
+        let guards = [Guard::Full, Guard::Validating, Guard::Absent];
+        assert_eq!(guards.map(Some).map(least), expected, "{claim}");
+        assert_eq!(least(None), expected[2], "{claim}");
+    }
+}
+
+#[test]
 fn a_managers_name_is_short_and_cannot_steer_a_terminal_or_a_shell() {
     let name = format!("\u{1b}[2J$(reboot){}", "x".repeat(100_000));
     let helm = json!({"annotations": {"meta.helm.sh/release-name": name}});
     let argo = json!({"annotations": {"argocd.argoproj.io/tracking-id": name}});
     for claim in [helm, argo, written_by(&format!("HashiCorp {name}"))] {
-        let all = risks(&claim, None, "false");
-        for words in all.iter().map(|it| it.way_out(&key(), &all)) {
+        let all = managers(&claim, None, None);
+        for guard in [None, Some(Guard::Validating)] {
+            let words = Hold::of(&all, guard, &Handover::Nobody)
+                .unwrap()
+                .explain(&key());
             assert!(words.len() < 1024 && !words.contains('\u{1b}'), "{words}");
             let command = words.split_once("kubectl").unwrap_or_default().1;
             let unquoted = command.split('\'').next().unwrap();

@@ -34,6 +34,7 @@ const NEED_1_32: &[&str] = &[
     "a_claim_that_has_an_allocation",
     "a_node_step_that_was_asked_for_once",
     "node_steps_that_kubelet_refused",
+    "helm_takes_a_class_back",
     "finds_a_class_api",
     "claims_are_counted_by_state",
     "an_old_kubelet_that_finishes",
@@ -48,6 +49,7 @@ const NEED_1_34: &[&str] = &[
     "e2e::sidecar::modify::going_back_to_none",
     "e2e::ctl::template::admission_",
     "a_class_on_an_in_tree_volume",
+    "::with_both_kinds_",
 ];
 
 #[derive(clap::Args)]

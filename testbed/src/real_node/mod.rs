@@ -12,7 +12,7 @@ pub use workload::Workload;
 
 use crate::{
     audit::Audit,
-    control_plane::{ControlPlane, SERVICE_ADDRESS},
+    control_plane::{ControlPlane, MUTATING_POLICIES, SERVICE_ADDRESS},
     manifests,
     process::{self, Process, succeed},
     scene::Scene,
@@ -50,7 +50,9 @@ impl RealNode {
             "--kubelet-client-key=kubelet-client.key",
             "--kubelet-preferred-address-types=InternalIP",
         ];
-        let plane = ControlPlane::start(Audit::Requests, &flags).await?;
+        let plane =
+            ControlPlane::start(Audit::Requests, &[&flags[..], &MUTATING_POLICIES].concat())
+                .await?;
         tokio::spawn(forward(
             TcpListener::bind((SERVICE_ADDRESS, 443)).await?,
             plane.port,

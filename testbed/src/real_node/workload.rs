@@ -32,6 +32,12 @@ impl<'a> Workload<'a> {
 
     /// `container` is a merge patch for its only container.
     pub async fn start(node: &'a RealNode, name: &str, script: &str, container: Value) -> Self {
+        let set = Self::manifest(node, name, script, container);
+        node.scene.api.create(&set).await;
+        Self::of(node, name).await
+    }
+
+    pub fn manifest(node: &RealNode, name: &str, script: &str, container: Value) -> Value {
         let mut set = node.scene.stateful_set(name, 1, &["data"], "100Mi");
         let mut app = json!({
             "name": "app", "image": image::SHELL, "command": ["sh", "-c", script],
@@ -40,7 +46,11 @@ impl<'a> Workload<'a> {
         merge(&mut app, &container);
         set["spec"]["template"]["spec"] =
             json!({"containers": [app], "terminationGracePeriodSeconds": 1});
-        node.scene.api.create(&set).await;
+        set
+    }
+
+    /// For a set that something else has made.
+    pub async fn of(node: &'a RealNode, name: &str) -> Self {
         let pvc = node.scene.pvc(&format!("data-{name}-0"));
         pvc.until("to be bound", |it| it["status"]["phase"] == "Bound")
             .await;

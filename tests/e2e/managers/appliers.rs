@@ -1,119 +1,14 @@
-//! Claims that the real OpenTofu, Helm 4 and kubectl apply. Each test follows what we print or
-//! document, and ends with the same claim and a tool that can apply again.
+//! Claims that the real OpenTofu, Helm 4 and kubectl apply. No guard is installed. Each test follows
+//! what we print or document, and ends with the same claim and a tool that can apply again.
 
-use crate::e2e::{
-    autoscaler::growth::until_counted,
-    controlled, scene,
-    user::{User, recipe},
-};
-use serde_json::{Value, json};
-use std::{fs, path::PathBuf};
+use super::project::{Project, until_released};
+use crate::e2e::{autoscaler::growth::until_counted, controlled, scene, user::recipe};
+use serde_json::json;
 use testbed::{
-    binaries,
     kubelet::Kubelet,
     node::{Node, Usage},
     objects::request,
-    process,
-    pvc::Pvc,
-    scene::Scene,
 };
-
-const MAX_SIZE: &str = "csi-resizer/max-size";
-
-/// A folder in which a user runs a tool.
-struct Project<'a> {
-    scene: &'a Scene,
-    user: User,
-    folder: PathBuf,
-}
-
-impl<'a> Project<'a> {
-    async fn new(scene: &'a Scene) -> Self {
-        let (user, folder) = (User::admin(scene).await, process::scratch("project"));
-        Self {
-            scene,
-            user,
-            folder,
-        }
-    }
-
-    async fn run(&self, line: &str) -> String {
-        let line = format!("cd {} && {line}", self.folder.display());
-        self.user.shell(self.scene, &line).await
-    }
-
-    /// `annotation` is one more for the claim, and `block` one more for the resource.
-    async fn tofu(&self, size: &str, annotation: &str, block: &str) {
-        let (name, kubeconfig) = (&self.scene.name, self.user.kubeconfig.display());
-        let configuration = format!(
-            r#"terraform {{
-              required_providers {{ kubernetes = {{ source = "registry.terraform.io/hashicorp/kubernetes" }} }}
-            }}
-            provider "kubernetes" {{ config_path = "{kubeconfig}" }}
-            resource "kubernetes_persistent_volume_claim_v1" "data" {{
-              wait_until_bound = false
-              metadata {{
-                name = "data"
-                namespace = "{name}"
-                annotations = {{
-                  "{MAX_SIZE}" = "1Ti"
-                  {annotation}
-                }}
-              }}
-              spec {{
-                access_modes = ["ReadWriteOnce"]
-                storage_class_name = "{name}"
-                resources {{ requests = {{ storage = "{size}" }} }}
-              }}
-              {block}
-            }}"#
-        );
-        fs::write(self.folder.join("main.tf"), configuration).unwrap();
-        let bin = binaries::opentofu();
-        let bin = bin.display();
-        self.run(&format!(
-            "{bin}/tofu init -plugin-dir={bin}/../plugins && {bin}/tofu apply -auto-approve"
-        ))
-        .await;
-    }
-
-    /// With no size, the release has no claim.
-    async fn helm(&self, size: Option<&str>) {
-        self.release(size.map(|it| self.scene.claim_manifest("data", it)))
-            .await;
-    }
-
-    async fn release(&self, object: Option<Value>) {
-        fs::create_dir_all(self.folder.join("templates")).unwrap();
-        let chart = json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0"});
-        fs::write(self.folder.join("Chart.yaml"), chart.to_string()).unwrap();
-        let template = object.map(|it| it.to_string()).unwrap_or_default();
-        fs::write(self.folder.join("templates/object.yaml"), template).unwrap();
-        self.run(&format!(
-            "{}/helm upgrade --install shop .",
-            binaries::helm().display()
-        ))
-        .await;
-    }
-
-    async fn kubectl(&self, flags: &str, claim: &Value) {
-        fs::write(self.folder.join("claim.json"), claim.to_string()).unwrap();
-        self.run(&format!("kubectl apply {flags} -f claim.json"))
-            .await;
-    }
-}
-
-async fn until_released(pvc: &Pvc) {
-    let owns_size = |it: &Value| {
-        it["manager"] == "csi-resizer" && it["fieldsV1"]["f:spec"].to_string().contains("f:storage")
-    };
-    let is_released = |claim: &Value| {
-        !testbed::objects::items(&claim["metadata"]["managedFields"])
-            .iter()
-            .any(owns_size)
-    };
-    pvc.until("to be let go of", is_released).await;
-}
 
 #[tokio::test]
 async fn resize_refuses_a_claim_of_opentofu_which_would_replace_it() {
@@ -159,7 +54,7 @@ async fn the_autoscaler_grows_a_claim_of_opentofu_only_after_the_recipe() {
         .await
         .message;
     let listed = project
-        .run(&recipe("CHANGELOG.md", "will become `Managed`"))
+        .run(&recipe("CHANGELOG.md", "will be `Managed`"))
         .await;
     assert!(listed.contains(&format!("{} ", scene.name)), "{listed}");
 
@@ -199,7 +94,7 @@ async fn after_resize_helm_4_and_kubectl_can_apply_a_larger_size() {
             Some(flags) => {
                 project
                     .kubectl(flags, &scene.claim_manifest("data", size))
-                    .await
+                    .await;
             }
             None => project.helm(Some(size)).await,
         };
@@ -208,7 +103,16 @@ async fn after_resize_helm_4_and_kubectl_can_apply_a_larger_size() {
         let uid = pvc.uid().await;
         let _resizer = scene.pod().electing().lead().await;
         let said = project.user.succeeds("resize data --size 150Gi").await;
-        assert_eq!(said.contains("Helm release shop"), tool == "helm", "{said}");
+        let name = if tool == "helm" {
+            "the Helm release shop"
+        } else {
+            "kubectl apply"
+        };
+        assert!(said.contains(&format!("{name} manages it")), "{said}");
+        assert!(
+            said.contains("csi-resizer guard | kubectl apply -f -"),
+            "{said}"
+        );
         pvc.finish_on_node(Kubelet::Current).await;
         let tool = if tool == "helm" {
             tool
@@ -250,7 +154,7 @@ async fn the_autoscaler_grows_a_claim_of_helm_once_it_is_handed_over() {
 }
 
 #[tokio::test]
-async fn a_claim_that_kubectl_applies_grows_and_one_of_an_unknown_tool_waits_to_be_named() {
+async fn a_claim_of_kubectl_apply_or_of_an_unknown_tool_waits_to_be_named() {
     let scene = scene().await;
     let project = Project::new(&scene).await;
     let apply = async |name, flags, size| {
@@ -279,6 +183,10 @@ async fn a_claim_that_kubectl_applies_grows_and_one_of_an_unknown_tool_waits_to_
     );
 
     let _autoscaler = scene.autoscaler().await.lead().await;
+    persons.annotate("handed-over", "true").await;
+    let said = persons.until_warning("kubectl apply").await.message;
+    assert_eq!(request(&persons.get().await), "100Gi");
+    user.run_printed(&scene, &said, "Then run:").await;
     assert_eq!(persons.until_raised_from("100Gi").await, "150Gi");
     until_released(&persons).await;
     apply("persons", "--server-side", "200Gi").await;
@@ -316,12 +224,132 @@ async fn a_set_of_helm_gets_a_new_template_and_helm_goes_on_with_the_new_size() 
         "{said}"
     );
     project.release(set("2Gi", 2)).await;
-    project
-        .run(&format!(
-            "! {}/helm rollback shop 1",
-            binaries::helm().display()
-        ))
-        .await;
+    project.run("! helm rollback shop 1").await;
     project.release(set("2Gi", 1)).await;
     assert_eq!((pvc.uid().await, request(&pvc.get().await)), (uid, "2Gi"));
+}
+
+#[tokio::test]
+async fn a_claim_that_was_once_edited_by_hand_or_in_a_browser_is_nobodys() {
+    let scene = scene().await;
+    let set = scene.stateful_set("db", 2, &["data"], "1Gi");
+    scene.api.create(&set).await;
+    let mut claims = Vec::new();
+    for (name, maker, editor) in [
+        ("data-db-0", "kube-controller-manager", "Mozilla"),
+        ("data-db-1", "kube-controller-manager", "node-fetch"),
+        ("console", "Mozilla", "Mozilla"),
+    ] {
+        scene
+            .api
+            .create_as(maker, &scene.claim_manifest(name, "1Gi"))
+            .await;
+        let pvc = scene.bind(name).await;
+        let edit = json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}});
+        scene.api.patch_as(editor, &pvc.path(), edit).await;
+        pvc.meet_request().await;
+        pvc.annotate("min-size", "3Gi").await;
+        claims.push(pvc);
+    }
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    for pvc in claims {
+        assert_eq!(pvc.until_raised_from("2Gi").await, "3Gi");
+    }
+}
+
+#[tokio::test]
+async fn a_class_hands_an_operator_over_by_any_name_that_its_objects_show() {
+    for name in ["PrometheusOperator", "prometheus-operator", "Prometheus"] {
+        let scene = scene().await;
+        let labels = json!({"app.kubernetes.io/managed-by": "prometheus-operator"});
+        let owner = json!({"apiVersion": "monitoring.coreos.com/v1", "kind": "Prometheus", "name": "k8s", "uid": "1"});
+        let mut set = scene.stateful_set("db", 1, &["data"], "1Gi");
+        set["metadata"]["ownerReferences"] = json!([owner]);
+        scene.api.create_as("PrometheusOperator", &set).await;
+        let mut claim = scene.claim_manifest("data-db-0", "1Gi");
+        claim["metadata"]["labels"] = labels;
+        scene.api.create_as("kube-controller-manager", &claim).await;
+        let pvc = scene.bind("data-db-0").await;
+        pvc.annotate("min-size", "2Gi").await;
+        let _autoscaler = scene.autoscaler().await.lead().await;
+        pvc.until_warning("the Prometheus k8s").await;
+        let by_class = recipe("docs/autoscaler.md", "### Operators");
+        let by_class = by_class
+            .replace("gp3", &scene.name)
+            .replace("backups", name);
+        Project::new(&scene).await.run(&by_class).await;
+        assert_eq!(pvc.until_raised_from("1Gi").await, "2Gi");
+    }
+}
+
+#[tokio::test]
+async fn resize_says_that_helm_takes_a_class_back() {
+    let scene = scene().await;
+    let project = Project::new(&scene).await;
+    let (iron, gold) = (scene.class("iron").await, scene.class("gold").await);
+    let in_chart = |class: &str| {
+        let mut claim = scene.claim_manifest("data", "1Gi");
+        claim["spec"]["volumeAttributesClassName"] = class.into();
+        Some(claim)
+    };
+    project.release(in_chart(&iron)).await;
+    let pvc = scene.bind("data").await;
+    let class = async || pvc.get().await["spec"]["volumeAttributesClassName"].take();
+    let line = format!("resize data --class {gold}");
+    let said = project.user.succeeds(&line).await;
+    let change = format!("set spec.volumeAttributesClassName to {gold}");
+    assert!(
+        said.contains("shop applies its class, and takes this change back"),
+        "{said}"
+    );
+    assert!(said.contains(&change), "{said}");
+    project.release(in_chart(&iron)).await;
+    assert_eq!(class().await, iron, "the danger is real");
+    project.user.succeeds(&line).await;
+    project.release(in_chart(&gold)).await;
+    assert_eq!(class().await, gold);
+}
+
+#[tokio::test]
+async fn letting_go_of_the_size_holds_while_the_sidecar_writes() {
+    let scene = scene().await;
+    let project = Project::new(&scene).await;
+    let release = |size: &str| {
+        let claim = |number| {
+            let mut claim = scene.claim_manifest(&format!("data{number}"), size);
+            claim["metadata"]["labels"] = json!({"app": "shop"});
+            claim
+        };
+        let items: Vec<_> = (0..30).map(claim).collect();
+        Some(json!({"apiVersion": "v1", "kind": "List", "items": items}))
+    };
+    project.release(release("10Gi")).await;
+    let mut claims = Vec::new();
+    for number in 0..30 {
+        claims.push(scene.bind(&format!("data{number}")).await);
+    }
+    let _resizer = scene.pod().args(["--kube-api-qps=1000"]).lead().await;
+    for size in ["11Gi", "12Gi", "13Gi"] {
+        let line = format!("resize -l app=shop --size {size}");
+        project.user.succeeds(&line).await;
+        for pvc in &claims {
+            pvc.finish_on_node(Kubelet::Current).await;
+        }
+    }
+    project.release(release("20Gi")).await;
+    assert_eq!(request(&claims[29].get().await), "20Gi");
+}
+
+#[tokio::test]
+async fn force_passes_a_volume_that_only_stands_in_for_another_clusters() {
+    let scene = scene().await;
+    let stand_in = json!({"spec": {"csi": null, "flexVolume": {"driver": "fake"}}});
+    let pvc = scene.claim_with("data", "1Gi", json!({}), stand_in).await;
+    let user = Project::new(&scene).await.user;
+    user.is_refused("resize data --size 2Gi", "pass --force")
+        .await;
+    let mut resize = user.spawn("resize data --size 2Gi --force --wait");
+    pvc.until_raised_from("1Gi").await;
+    pvc.meet_request().await;
+    assert!(resize.exit().await.success(), "{}", resize.log());
 }

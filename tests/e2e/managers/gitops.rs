@@ -2,10 +2,16 @@
 
 use crate::e2e::{
     controlled::{self, Database, GROW},
-    user::User,
+    user::{User, advice},
 };
 use serde_json::{Value, json};
-use testbed::{objects::request, process, scene::Scene, wait};
+use testbed::{
+    node::{Node, Usage},
+    objects::{request, text},
+    process,
+    scene::Scene,
+    wait,
+};
 
 /// Defines the kind, unless another test has, and creates an object in the scene's namespace.
 async fn create_custom(scene: &Scene, api_version: &str, kind: &str, name: &str, spec: Value) {
@@ -76,6 +82,15 @@ async fn a_set_whose_claims_argo_cd_would_prune_is_refused_until_its_sync_is_off
         policy,
     )
     .await;
+    assert!(
+        !user.succeeds(&line).await.contains("Argo CD"),
+        "kubectl applies it"
+    );
+    let adopted = json!({"metadata": {"annotations": {"synced": "once"}}});
+    scene
+        .api
+        .patch_as("argocd-controller", &db.path(), adopted)
+        .await;
     let printed = user.is_refused(&line, "by pruning them").await;
     let path = format!(
         "/apis/argoproj.io/v1alpha1/namespaces/{0}/applications/{0}",
@@ -126,35 +141,126 @@ async fn a_manager_whose_settings_cannot_be_read_is_refused_until_the_user_has_c
 }
 
 #[tokio::test]
-async fn the_autoscaler_reads_a_kustomization_and_handing_over_frees_no_claim_that_it_forces() {
+async fn with_no_guard_only_a_name_frees_a_claim_of_flux_and_not_one_that_says_force() {
     let scene = controlled::scene().await;
     let labels = kustomization(&scene, json!({"force": true})).await;
-    let annotations = json!({"csi-resizer/min-size": "2Gi", "csi-resizer/handed-over": "true", "meta.helm.sh/release-name": "once"});
+    let force = "kustomize.toolkit.fluxcd.io/force";
+    let annotations = json!({"csi-resizer/min-size": "2Gi", "csi-resizer/handed-over": "true", "meta.helm.sh/release-name": "once", force: "enabled"});
     let marks = json!({"metadata": {"labels": labels, "annotations": annotations}});
     let pvc = scene.claim_with("data", "1Gi", marks, json!({})).await;
     let user = User::admin(&scene).await;
     user.is_refused("resize data --size 2Gi", "Flux Kustomization")
         .await;
-    let mut blind = scene
-        .autoscaler_without("kustomizations")
-        .await
-        .lead()
+    let autoscaler = scene.autoscaler().await.lead().await;
+    pvc.until_warning("might delete it").await;
+    pvc.annotate("handed-over", "helm,kustomize-controller")
         .await;
-    pvc.until_warning("its settings cannot be read").await;
-    assert!(blind.terminate().await.success());
-    let _autoscaler = scene.autoscaler().await.lead().await;
-    pvc.until_warning("would delete it").await;
-    assert_eq!(request(&pvc.get().await), "1Gi");
-
-    let path = format!(
-        "/apis/kustomize.toolkit.fluxcd.io/v1/namespaces/{}/kustomizations/apps",
-        scene.name
+    assert!(
+        user.succeeds("usage data")
+            .await
+            .contains("cannot: Managed")
     );
-    scene
-        .api
-        .patch(&path, json!({"spec": {"force": false}}))
+    pvc.edit(json!({"metadata": {"annotations": {force: null}}}))
         .await;
     assert_eq!(pvc.until_raised_from("1Gi").await, "2Gi");
+    let requests = autoscaler.requests();
+    assert!(requests.iter().all(|it| !it.uri.contains("fluxcd")));
+}
+
+#[tokio::test]
+async fn a_kept_claim_of_a_helm_release_that_is_gone_can_be_handed_over() {
+    let scene = crate::e2e::scene().await;
+    let user = User::admin(&scene).await;
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    for (name, keeper) in [
+        ("by-chart", "helm-controller"),
+        ("by-hand", "kubectl-annotate"),
+    ] {
+        let mut claim = scene.claim_manifest(name, "1Gi");
+        claim["metadata"]["labels"] = json!({"helm.toolkit.fluxcd.io/name": "gone"});
+        claim["metadata"]["annotations"] =
+            json!({"meta.helm.sh/release-name": "gone", "csi-resizer/min-size": "2Gi"});
+        scene.api.create_as("helm-controller", &claim).await;
+        let pvc = scene.bind(name).await;
+        let keep = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
+        scene.api.patch_as(keeper, &pvc.path(), keep).await;
+        let said = pvc.until_warning("HelmRelease").await.message;
+        user.run_printed(&scene, &said, "Then run:").await;
+        assert_eq!(pvc.until_raised_from("1Gi").await, "2Gi");
+        user.succeeds(&format!("resize {name} --size 3Gi --yes"))
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_release_of_a_k3s_helm_chart_is_refused() {
+    let scene = controlled::scene().await;
+    let elsewhere = controlled::scene().await;
+    let release = format!("shop-{}", scene.name);
+    let marks = json!({"metadata": {"annotations": {"meta.helm.sh/release-name": release}}});
+    let spec = json!({"targetNamespace": scene.name});
+    create_custom(&elsewhere, "helm.cattle.io/v1", "HelmChart", &release, spec).await;
+    let line = "resize data --size 2Gi";
+    for scene in [&scene, &elsewhere] {
+        scene
+            .claim_with("data", "1Gi", marks.clone(), json!({}))
+            .await;
+    }
+    let user = User::admin(&scene).await;
+    user.is_refused(line, "k3s or RKE2 would delete the whole release")
+        .await;
+    User::admin(&elsewhere).await.succeeds(line).await;
+    let rule = json!({"apiGroups": [""], "resources": ["persistentvolumeclaims"], "verbs": ["get", "patch"]});
+    let tenant = User::with(&scene, Some(&scene.name), rule).await;
+    tenant
+        .is_refused(line, "HelmChart, which you may not read")
+        .await;
+    user.install_guard(&scene).await;
+    tenant.succeeds(line).await;
+}
+
+#[tokio::test]
+async fn an_application_that_may_not_be_read_stops_only_its_own_claims_and_status_knows_it() {
+    let scene = controlled::scene().await;
+    create_custom(
+        &scene,
+        "argoproj.io/v1alpha1",
+        "Application",
+        "theirs",
+        json!({}),
+    )
+    .await;
+    let rule = json!({"apiGroups": ["", "apps", "storage.k8s.io"], "resources": ["*"], "verbs": ["get", "list", "patch"]});
+    let user = User::with(&scene, None, rule).await;
+    let (node, relay) = (
+        Node::start(&scene, "a").await,
+        user.through_relay(&scene).await,
+    );
+    relay.proxy_to(std::slice::from_ref(&node));
+    for (name, maker) in [
+        ("applied", "kubectl-client-side-apply"),
+        ("created", "kubectl-create"),
+        ("synced", "argocd-controller"),
+    ] {
+        let mut claim = scene.claim_manifest(name, "100Gi");
+        claim["metadata"]["labels"] = json!({"app.kubernetes.io/instance": "shop"});
+        scene.api.create_as(maker, &claim).await;
+        let pvc = scene.bind(name).await;
+        node.mount(&scene, &pvc, Usage::of("100Gi", 99)).await;
+        let report = user.until_state(name, "Done").await;
+        if name == "synced" {
+            assert_eq!(report["command"], Value::Null, "{report}");
+            assert!(
+                advice(&report).contains("Raise the size to 150Gi in its source"),
+                "{report}"
+            );
+            user.is_refused("resize synced --size 150Gi", "which you may not read")
+                .await;
+        } else {
+            user.shell(&scene, text(&report["command"])).await;
+            assert_eq!(request(&pvc.get().await), "150Gi");
+        }
+    }
 }
 
 #[tokio::test]
@@ -236,46 +342,4 @@ async fn a_manager_that_will_only_fail_is_named_with_what_to_change() {
             .await;
         assert!(said.iter().all(|it| out.contains(it)), "{out}");
     }
-}
-
-#[tokio::test]
-async fn a_claim_of_argo_cd_grows_once_its_application_ignores_the_size() {
-    let scene = controlled::scene().await;
-    let policy = json!({"syncPolicy": {"automated": {}}});
-    create_custom(
-        &scene,
-        "argoproj.io/v1alpha1",
-        "Application",
-        &scene.name,
-        policy,
-    )
-    .await;
-    let mut claims = Vec::new();
-    for (name, application) in [("here", scene.name.as_str()), ("elsewhere", "remote")] {
-        let mut claim = scene.claim_manifest(name, "1Gi");
-        let id = format!("{application}:/PersistentVolumeClaim:{}/{name}", scene.name);
-        claim["metadata"]["annotations"] =
-            json!({"argocd.argoproj.io/tracking-id": id, "csi-resizer/min-size": "2Gi"});
-        scene.api.create_as("argocd-controller", &claim).await;
-        claims.push(scene.bind(name).await);
-    }
-    let _autoscaler = scene.autoscaler().await.lead().await;
-    claims[0].until_warning("would fail on a larger size").await;
-    let path = format!(
-        "/apis/argoproj.io/v1alpha1/namespaces/{0}/applications/{0}",
-        scene.name
-    );
-    let spec = json!({
-        "syncPolicy": {"syncOptions": ["RespectIgnoreDifferences=true"]},
-        "ignoreDifferences": [{"kind": "PersistentVolumeClaim", "jsonPointers": ["/spec/resources/requests/storage"]}],
-    });
-    scene.api.patch(&path, json!({"spec": spec})).await;
-    assert_eq!(claims[0].until_raised_from("1Gi").await, "2Gi");
-
-    let said = claims[1].until_warning("might delete it").await.message;
-    User::admin(&scene)
-        .await
-        .run_printed(&scene, &said, "Then run:")
-        .await;
-    assert_eq!(claims[1].until_raised_from("1Gi").await, "2Gi");
 }

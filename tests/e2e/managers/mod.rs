@@ -2,3 +2,6 @@
 
 mod appliers;
 mod gitops;
+mod guard;
+mod project;
+mod source_size;

@@ -143,6 +143,8 @@ fn a_managed_claim_is_told_at_enrolment_and_left_until_it_is_handed_over() {
     annotate(&mut scene.set.metadata, "handed-over", "false");
     assert_eq!(scene.outcome(), "Managed");
     scene.annotate("handed-over", "true");
+    assert_eq!(scene.outcome(), "Managed");
+    scene.guard = Some(Guard::Validating);
     assert_eq!(scene.outcome(), "110Gi");
 }
 

@@ -3,6 +3,7 @@
 mod annotations;
 mod crash_loop;
 mod evidence;
+mod guard;
 mod limits;
 mod sizing;
 
@@ -11,6 +12,7 @@ use crate::model::{
     Amounts, FieldManager, Fingerprint, Metadata, Mount, Mounts, ObjectKey, PodSummary, Quota,
     StatefulSet, StatsError, StorageClass, VolumeStats,
     fixtures::{gib, pair},
+    guard::Guard,
     in_tree,
 };
 use serde_json::{Value, json};
@@ -23,6 +25,7 @@ struct Scene {
     quota: Option<Quota>,
     pod: PodSummary,
     seen: Observations,
+    guard: Option<Guard>,
     now: i64,
 }
 
@@ -76,6 +79,7 @@ impl Scene {
                 ..PodSummary::default()
             },
             seen: Observations::default(),
+            guard: Some(Guard::Absent),
             now: 1000 * DAY + 10 * HOUR,
         }
     }
@@ -188,7 +192,7 @@ impl Scene {
             classes: &[(class, self.class.clone())].into(),
             quotas: &quotas.into_iter().collect(),
             pods: &pods,
-            tools: &Default::default(),
+            guards: &self.guard.map(|it| ("ns".into(), it)).into_iter().collect(),
         };
         let clock = Clock {
             now: self.now,
@@ -219,6 +223,7 @@ impl Scene {
         let Some(Write::Edit {
             request,
             annotations,
+            ..
         }) = self.decision().write
         else {
             panic!("{:?}", self.decision());

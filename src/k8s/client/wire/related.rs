@@ -9,8 +9,6 @@ use bytes::Bytes;
 use prost::Message;
 use std::net::{IpAddr, SocketAddr};
 
-/// It repeats the whole object.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// In order of preference, as in metrics-server's manifests.
 const ADDRESS_TYPES: [&str; 3] = ["InternalIP", "ExternalIP", "Hostname"];
 const KUBELET_PORT: u16 = 10250;
@@ -18,7 +16,11 @@ const KUBELET_PORT: u16 = 10250;
 impl Decode for Metadata {
     fn decode(raw: Bytes) -> Result<Self, ApiError> {
         let meta = proto::Described::decode(raw)?.metadata.unwrap_or_default();
-        let annotations = meta.annotations.iter().filter(|it| it.key != LAST_APPLIED);
+        // It holds a whole copy of the object.
+        let annotations = meta
+            .annotations
+            .iter()
+            .filter(|it| it.key != crate::model::annotation::LAST_APPLIED);
         let manager = |entry: proto::described::Manager| FieldManager {
             name: lossy(&entry.manager),
             time: entry.time.map(|time| time.seconds),

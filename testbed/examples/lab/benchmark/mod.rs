@@ -5,6 +5,7 @@ mod chart;
 mod fairness;
 mod fleet;
 mod growth;
+mod guard;
 mod large;
 mod node;
 mod population;
@@ -67,6 +68,8 @@ enum Part {
     Fleet,
     /// The autoscaler alone: a typo on a large set, huge replies, and 100,000 claims
     Extremes,
+    /// What the guard's policies add to a write of a PVC and of a StatefulSet
+    Guard,
     /// On a real node, which needs root: the time from need to space, and a node step that fails
     Node,
     /// The growth policy beside its peers' rules, on synthetic traces and on --traces. It needs no cluster
@@ -198,6 +201,9 @@ pub async fn run(ours: impl FnOnce() -> Result<PathBuf>, args: &Args) -> Result<
     if has(Part::Extremes) {
         bench.scene = new_scene(&bench.programs[0]).await?;
         fleet::extremes(&mut bench).await?;
+    }
+    if has(Part::Guard) {
+        guard::run(&mut bench, args.runs).await?;
     }
     println!("\n{}", bench.results.table());
     match &args.ours {

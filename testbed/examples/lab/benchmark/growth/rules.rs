@@ -119,7 +119,7 @@ fn ours() -> Rule {
         let snapshot = ClusterSnapshot {
             claims: &Default::default(),
             pods: &pods,
-            tools: &Default::default(),
+            guards: &Default::default(),
             sets: &BTreeMap::new(),
             classes: &classes,
             quotas: &BTreeMap::new(),
@@ -128,6 +128,7 @@ fn ours() -> Rule {
         let Write::Edit {
             request,
             annotations: written,
+            ..
         } = snapshot.decide(&key, &claim, &memory, clock).write?
         else {
             return None;

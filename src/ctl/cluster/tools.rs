@@ -1,4 +1,4 @@
-//! Reads the objects of Flux and Argo CD, which say what those will do.
+//! Reads the objects of Flux, Argo CD and k3s, which say what those will do.
 
 use crate::{
     k8s::client::{ApiError, Client, Raw, found},
@@ -30,7 +30,7 @@ pub async fn read_all(
 }
 
 /// Only a refusal makes it unreadable. Any other failure stays one.
-pub async fn read(client: &Client, manager: &Manager) -> Result<ToolObject, ApiError> {
+async fn read(client: &Client, manager: &Manager) -> Result<ToolObject, ApiError> {
     let found = match manager {
         Manager::Kustomization(Some(key)) => {
             let versions = ["v1", "v1beta2"];
@@ -40,6 +40,7 @@ pub async fn read(client: &Client, manager: &Manager) -> Result<ToolObject, ApiE
             flux(client, "helm", ["v2", "v2beta1"], "HelmRelease", key).await
         }
         Manager::Application(Some(instance)) => application(client, instance).await,
+        Manager::Helm(Some(release)) => helm_chart(client, release).await,
         _ => Ok(None),
     };
     match found {
@@ -56,7 +57,14 @@ fn trim(mut object: Value) -> Value {
     for (part, fields) in [
         (
             "spec",
-            &["values", "source", "sources", "patches", "postBuild"][..],
+            &[
+                "values",
+                "valuesContent",
+                "source",
+                "sources",
+                "patches",
+                "postBuild",
+            ][..],
         ),
         (
             "status",
@@ -90,28 +98,63 @@ async fn flux(
     Ok(None)
 }
 
-async fn application(client: &Client, instance: &str) -> Result<Option<Value>, ApiError> {
-    let kind = GroupVersionKind::gvk("argoproj.io", "v1alpha1", "Application");
-    // Anyone may ask which APIs exist, where a read would be forbidden even if there is no Argo CD.
+/// k3s names a release after its HelmChart, which may be in any namespace.
+async fn helm_chart(client: &Client, release: &ObjectKey) -> Result<Option<Value>, ApiError> {
+    let kind = GroupVersionKind::gvk("helm.cattle.io", "v1", "HelmChart");
+    require_api(client, &kind).await?;
+    let is_its = |chart: &Value| {
+        let target = chart["spec"]["targetNamespace"]
+            .as_str()
+            .filter(|it| !it.is_empty());
+        target.or(chart["metadata"]["namespace"].as_str()) == Some(release.namespace())
+    };
+    Ok(named(client, &kind, release.name())
+        .await?
+        .into_iter()
+        .find(is_its))
+}
+
+/// Anyone may ask which APIs exist, where a read would be forbidden even if the tool is not installed.
+async fn require_api(client: &Client, kind: &GroupVersionKind) -> Result<(), ApiError> {
     client
         .kube()
         .list_api_group_resources(&kind.api_version())
         .await?;
+    Ok(())
+}
+
+/// In every namespace.
+async fn named(
+    client: &Client,
+    kind: &GroupVersionKind,
+    name: &str,
+) -> Result<Vec<Value>, ApiError> {
+    if parse::name(name).is_err() {
+        return Ok(Vec::new());
+    }
+    let all: Api<Raw<DynamicObject>> = Api::all_with(client.kube(), &ApiResource::from_gvk(kind));
+    let named = ListParams::default().fields(&format!("metadata.name={name}"));
+    Ok(all
+        .list(&named)
+        .await?
+        .into_iter()
+        .map(|it| it.json)
+        .collect())
+}
+
+async fn application(client: &Client, instance: &str) -> Result<Option<Value>, ApiError> {
+    let kind = GroupVersionKind::gvk("argoproj.io", "v1alpha1", "Application");
+    require_api(client, &kind).await?;
     if let Some((namespace, name)) = instance.split_once('_') {
         return get(client, &kind, namespace, name).await;
     }
-    if parse::name(instance).is_err() {
-        return Ok(None);
-    }
-    let all: Api<Raw<DynamicObject>> = Api::all_with(client.kube(), &ApiResource::from_gvk(&kind));
-    let named = ListParams::default().fields(&format!("metadata.name={instance}"));
     // One with a bare name is in Argo CD's own namespace.
     let is_at_home = |application: &Value| {
         let home = application["status"]["controllerNamespace"].as_str();
         json::text(&application["metadata"]["namespace"]) == home.unwrap_or(ARGO_NAMESPACE)
     };
-    match all.list(&named).await.map_err(ApiError::from) {
-        Ok(all) => Ok(all.into_iter().map(|it| it.json).max_by_key(is_at_home)),
+    match named(client, &kind, instance).await {
+        Ok(all) => Ok(all.into_iter().max_by_key(is_at_home)),
         Err(error) if error.is_forbidden() => {
             let usual = get(client, &kind, ARGO_NAMESPACE, instance).await?;
             usual.map(Some).ok_or(error)

@@ -1,0 +1,48 @@
+# The half of the guard that needs Kubernetes 1.30. docs/guard.md explains it.
+# Not a template: the chart and `csi-resizer guard` both read this file.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: csi-resizer-keep-grown
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: csi-resizer/grown, operator: Exists}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [DELETE, UPDATE]}
+  matchConditions:
+    - name: a-delete-or-a-probe
+      expression: >-
+        request.operation == 'DELETE' ||
+        (request.dryRun && object.metadata.?annotations[?'csi-resizer/probe'].hasValue())
+  variables:
+    # The namespace is being deleted, or the PVC's owner was.
+    - name: isMeant
+      expression: >-
+        has(oldObject.metadata.deletionTimestamp) ||
+        namespaceObject.?status.?phase.orValue('') == 'Terminating' ||
+        request.userInfo.username in [
+          'system:kube-controller-manager',
+          'system:serviceaccount:kube-system:generic-garbage-collector',
+          'system:serviceaccount:kube-system:namespace-controller']
+  validations:
+    # A forcing tool would answer Invalid with another delete.
+    - expression: request.operation != 'DELETE' || variables.isMeant
+      reason: Forbidden
+      messageExpression: >-
+        'csi-resizer has grown PVC ' + oldObject.metadata.name + ', and some tools delete a PVC, with its data, ' +
+        'when it is larger than its manifest says. If you do mean to delete it, first run: kubectl label pvc ' +
+        oldObject.metadata.name + ' -n ' + oldObject.metadata.namespace + ' csi-resizer/grown-'
+    # csi-resizer may not read policies. This answer to its dry run shows that a delete would be refused too.
+    - expression: request.operation == 'DELETE' || variables.isMeant
+      reason: Forbidden
+      message: csi-resizer-guard-is-in-force
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: csi-resizer-keep-grown
+spec:
+  policyName: csi-resizer-keep-grown
+  validationActions: [Deny]
