@@ -320,51 +320,54 @@ async fn a_set_whose_claims_would_be_pruned_changes_only_while_sync_is_off() {
     assert_eq!(scene.api.get(set).await["metadata"]["uid"], new_set);
 }
 
-/// Prints what Argo CD does, for TMP.
 #[tokio::test]
-async fn tmp_under_guard() {
-    let check = async |(is_full, options, compare): (bool, &[&str], &str)| {
-        let argo = Argo::start_in(demo(is_full).await, json!({}), options).await;
+async fn under_the_guard_it_deletes_nothing_and_with_the_manuals_diff_it_is_synced() {
+    let check = async |(is_full, compares_on_server): (bool, bool)| {
+        let argo = Argo::start_in(demo(is_full).await, json!({}), &["Force=true"]).await;
         let (scene, user) = (&argo.scene, &argo.user);
         user.install_guard(scene).await;
-        scene.api.patch(APPLICATION, json!({"metadata": {"annotations": {"argocd.argoproj.io/compare-options": compare}}})).await;
-        let in_git = |set| json!({"apiVersion": "v1", "kind": "List", "items": [scene.claim_manifest("data", "100Gi"), scene.stateful_set("db", 1, &["data"], set)]});
+        if compares_on_server {
+            let line = recipe("docs/guard.md", "compare on the server");
+            user.shell(scene, &line.replace("-n argocd", "-n demo"))
+                .await;
+        }
+        let in_git = |size| {
+            let set = scene.stateful_set("db", 1, &["data"], size);
+            json!({"apiVersion": "v1", "kind": "List", "items": [scene.claim_manifest("data", "100Gi"), set]})
+        };
         argo.apply(&in_git("100Gi")).await;
         let pvc = scene.bind("data").await;
-        let ids = "kubectl get pvc/data sts/db -o jsonpath='{.items[*].metadata.uid} {.items[*].metadata.resourceVersion} {..template-size}'";
-        let before = user.shell(scene, ids).await;
+        let uids = "kubectl get pvc/data sts/db -o jsonpath='{.items[*].metadata.uid}'";
+        let before = user.shell(scene, uids).await;
         user.succeeds("resize data --size 150Gi").await;
         pvc.meet_request().await;
-        argo.push(&in_git(if is_full { "150Gi" } else { "100Gi" }))
+
+        let revision = argo
+            .push(&in_git(if is_full { "150Gi" } else { "100Gi" }))
             .await;
-        for _ in 0..2 {
-            tokio::time::sleep(std::time::Duration::from_secs(20)).await;
-            let a = scene.api.get(APPLICATION).await;
-            println!(
-                "{is_full} {options:?} {compare}: {} {} heal={} {} {}\n  {before}\n  {}",
-                a["status"]["sync"]["status"],
-                a["status"]["operationState"]["phase"],
-                a["status"]["operationState"]["operation"]["sync"]["autoHealAttemptsCount"],
-                a["status"]["resources"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .map(|it| it["status"].to_string())
-                    .collect::<String>(),
-                a["status"]["operationState"]["message"],
-                user.shell(scene, ids).await
-            );
+        let has_tried = |it: &Value| {
+            let operation = &it["status"]["operationState"];
+            let has_failed = operation["retryCount"].is_number() || operation["phase"] == "Failed";
+            match is_full {
+                true => {
+                    operation["phase"] == "Succeeded"
+                        && operation["syncResult"]["revision"] == *revision
+                }
+                false => has_failed,
+            }
+        };
+        let tried = scene.api.until(APPLICATION, "to be tried", has_tried).await;
+        if compares_on_server {
+            argo.until_synced(&revision).await;
+        } else {
+            assert_eq!(tried["status"]["sync"]["status"], "OutOfSync");
         }
+        let raised = user
+            .shell(scene, &recipe("docs/guard.md", "This lists"))
+            .await;
+        assert_eq!(raised.trim(), if is_full { "demo/db" } else { "" });
+        assert_eq!(user.shell(scene, uids).await, before);
+        assert_eq!(request(&pvc.get().await), "150Gi");
     };
-    futures::future::join_all(
-        [
-            (true, &["Force=true"][..], ""),
-            (true, &["ServerSideApply=true"], ""),
-            (true, &[], "ServerSideDiff=true"),
-            (true, &[], "ServerSideDiff=true,IncludeMutationWebhook=true"),
-            (false, &["Force=true"], ""),
-        ]
-        .map(check),
-    )
-    .await;
+    futures::future::join_all([(true, true), (true, false), (false, false)].map(check)).await;
 }

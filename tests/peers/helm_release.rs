@@ -1,7 +1,10 @@
 //! Flux's real helm-controller, with a HelmRelease that uninstalls after a failed upgrade. Each test
 //! follows what we print or document, and ends with the same claim and a release that can be upgraded.
 
-use super::{demo, path_from, user::User};
+use super::{
+    demo, path_from,
+    user::{User, recipe},
+};
 use serde_json::{Value, json};
 use std::{fs, path::PathBuf, process::Command};
 use testbed::{
@@ -206,6 +209,11 @@ async fn with_validating_policies_its_uninstall_leaves_the_claim() {
     scene.api.until(RELEASE, "to be uninstalled", tried).await;
     assert_eq!(pvc.uid().await, uid);
     release.set_size("150Gi").await;
+    let is_seen =
+        |it: &Value| it["status"]["lastAttemptedGeneration"] == it["metadata"]["generation"];
+    scene.api.until(RELEASE, "to see its values", is_seen).await;
+    let line = recipe("docs/guard.md", "remove that revision");
+    release.user.shell(scene, &line).await;
     release.until_ready().await;
     assert_eq!((pvc.uid().await, request(&pvc.get().await)), (uid, "150Gi"));
 }
