@@ -34,7 +34,10 @@ groups:
         # The autoscaler has already tried for 30 s.
         expr: |
           max by (namespace, persistentvolumeclaim) (
-            label_replace({__name__=~"csi_resizer_autoscaler_(cannot_grow|blocked)", cause="Refused"}, "namespace", "$1", "exported_namespace", "(.+)")
+            label_replace(
+              csi_resizer_autoscaler_cannot_grow{cause="Refused"} or csi_resizer_autoscaler_blocked{cause="Refused"},
+              "namespace", "$1", "exported_namespace", "(.+)"
+            )
           ) > 0
         labels:
           severity: warning

@@ -3,7 +3,7 @@
 # Always across the cluster.
 cluster:
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
+    resources: [storageclasses, volumeattributesclasses]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]

@@ -10,8 +10,8 @@ use super::{
 use crate::{
     k8s::client::index::{ByName, Objects},
     model::{
-        Fingerprint, Kubelet, Mounts, ObjectKey, PodSummary, Quota, StatefulSet, StorageClass, Uid,
-        Version,
+        AttributesClass, Fingerprint, Kubelet, Mounts, ObjectKey, PodSummary, Quota, StatefulSet,
+        StorageClass, Uid, Version,
         guard::{Guard, Guards},
     },
 };
@@ -25,6 +25,7 @@ pub struct Inventory {
     pub claims: ClaimIndex,
     pub sets: Objects<StatefulSet>,
     pub classes: Objects<StorageClass>,
+    pub attributes_classes: Objects<AttributesClass>,
     pub quotas: Objects<Quota>,
     pub pods: Mounts,
     guards: Guards,
@@ -200,6 +201,7 @@ impl Inventory {
             claims: &self.claims,
             sets: &self.sets,
             classes: &self.classes,
+            attributes_classes: &self.attributes_classes,
             quotas: &self.quotas,
             pods: &self.pods,
             guards: &self.guards,

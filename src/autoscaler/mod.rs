@@ -52,13 +52,12 @@ pub async fn run(settings: AutoscalerSettings) -> Result<(), Fatal> {
     let connected = source
         .client(settings.service.rate, &telemetry.metrics)
         .await?;
-    let has_account = settings.kubelet_service_account.is_some();
-    if !has_account {
-        warn!(
-            "Every kubelet gets this process's own credentials, which can change PVCs. Pass --kubelet-service-account"
+    if settings.kubelet_service_account.is_none() {
+        info!(
+            "Asking kubelets through the API server, since there is no --kubelet-service-account"
         );
     }
-    let kubelets = connected.kubelets(trust, has_account);
+    let kubelets = connected.kubelets(trust);
     let autoscaler = Autoscaler::new(
         settings,
         Host::current(),
@@ -72,7 +71,7 @@ pub async fn run(settings: AutoscalerSettings) -> Result<(), Fatal> {
 }
 
 fn kubelet_trust(settings: &AutoscalerSettings) -> Result<KubeletTrust, ConfigError> {
-    if settings.kubelet_insecure_tls {
+    if settings.kubelet_insecure_tls && settings.kubelet_service_account.is_some() {
         warn!(
             "Kubelets' certificates are not verified, so whoever answers at a node's address gets the token, and is believed"
         );

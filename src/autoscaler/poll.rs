@@ -23,6 +23,8 @@ const SLOT_TIME: Duration = Duration::from_secs(1);
 const PROBES: usize = 3;
 
 type Node = ArcStr;
+/// `None` is through the API server, which shows kubelets no token of ours.
+type Route = Option<Result<Kubelets, String>>;
 
 /// How each node's last request went.
 #[derive(Default)]
@@ -39,7 +41,7 @@ pub async fn poll(context: &Context<'_>, restarted: impl Stream<Item = ObjectKey
     let health = &autoscaler.telemetry.health;
     let mut restarted = pin!(restarted);
     let slots = Semaphore::new(NODES_AT_ONCE);
-    let mut token = Token::new(autoscaler.settings.kubelet_account());
+    let mut token = autoscaler.settings.kubelet_account().map(Token::new);
     let mut nodes = Nodes::default();
     let mut replies = FuturesUnordered::new();
     health.pending(Check::Kubelets, "asking kubelets");
@@ -60,8 +62,12 @@ pub async fn poll(context: &Context<'_>, restarted: impl Stream<Item = ObjectKey
             continue;
         }
         // The credentials and the cluster's CA may have been replaced.
-        let kubelets =
-            Kubelets::connect(&autoscaler.kubelets, &mut token, &autoscaler.client).await;
+        let kubelets = match &mut token {
+            Some(token) => {
+                Some(Kubelets::connect(&autoscaler.kubelets, token, &autoscaler.client).await)
+            }
+            None => None,
+        };
         for (node, claims) in due {
             if nodes.asked.insert(node.clone()) {
                 replies.push(measure(context, kubelets.clone(), &slots, node, claims));
@@ -122,7 +128,7 @@ impl Nodes {
 /// Returns the node, and why it gave no summary if it did not.
 async fn measure(
     context: &Context<'_>,
-    kubelets: Result<Kubelets, String>,
+    kubelets: Route,
     slots: &Semaphore,
     node: Node,
     claims: Vec<Mounted>,
@@ -150,10 +156,22 @@ async fn measure(
 
 async fn ask(
     context: &Context<'_>,
-    kubelets: Result<Kubelets, String>,
+    kubelets: Route,
     node: &str,
     claims: &[Mounted],
 ) -> Result<Summary, StatsError> {
+    let claims = claims.iter().map(|it| &it.claim);
+    let Some(kubelets) = kubelets else {
+        let client = &context.autoscaler.client;
+        return match kubelet::through_proxy(client, node, claims, kubelet::TIME_LIMIT).await {
+            Err(forbidden @ StatsError::Forbidden(_)) => {
+                let why =
+                    format!("{forbidden}; do not grant that, but pass --kubelet-service-account");
+                Err(kubelet::failed(node, &why))
+            }
+            summary => summary,
+        };
+    };
     let kubelets = kubelets.map_err(|why| kubelet::failed(node, &why))?;
     let known = context
         .inventory
@@ -162,11 +180,7 @@ async fn ask(
         .get(&ObjectKey::new("", node))
         .cloned();
     match known.and_then(|it| it.address) {
-        Some(address) => {
-            kubelets
-                .ask(node, &address, claims.iter().map(|it| &it.claim))
-                .await
-        }
+        Some(address) => kubelets.ask(node, &address, claims).await,
         None => Err(kubelet::failed(node, "it is gone, or has no address")),
     }
 }

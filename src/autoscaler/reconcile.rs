@@ -2,13 +2,14 @@
 
 use super::{context::Context, inventory::Work, policy::Room, record::Record};
 use crate::{
-    autoscaler::policy::{AnnotationSource, Invalid, Verdict, Write},
+    autoscaler::policy::{AnnotationSource, Invalid, Refusal, Verdict, Write},
     k8s::{
         client::{ApiError, Request, path, wire::Identity},
         rbac::Permission,
     },
     model::{
-        InvolvedObject, ObjectKey, Priority, Quantity, Reason, guard::GROWN, manager::ownership,
+        InvolvedObject, ObjectKey, Priority, Quantity, Reason, annotation, guard::GROWN,
+        manager::ownership,
     },
 };
 use futures::{Stream, StreamExt};
@@ -98,7 +99,11 @@ async fn reconcile(key: &ObjectKey, context: &Context<'_>) -> Option<Duration> {
     }
     let pause = (is_refusal(&error) && !is_moved).then_some(clock.interval.saturating_add(2));
     let (at_least, now) = (error.pace().at_least.as_secs() as i64, context.clock().now);
-    let failed = |it: &mut Record| it.failed(error.to_string(), work.version, pause, at_least, now);
+    let why = Refusal {
+        why: error.to_string(),
+        is_of_admission: is_refusal(&error) && !error.is_of_authorization(),
+    };
+    let failed = |it: &mut Record| it.failed(why, work.version, pause, at_least, now);
     let seconds = inventory.lock().update(key, failed)?;
     // The failure may have become the verdict.
     let must_warn = inventory
@@ -220,9 +225,14 @@ fn announce(context: &Context<'_>, key: &ObjectKey, work: &Work) {
     if reason.is_warning() {
         warn!(claim = %key, "{message}");
     }
-    context
-        .events
-        .publish(subject(key, work), reason.because(message));
+    let mut notice = reason.because(message);
+    if let Verdict::Blocked(blocked) = &work.decision.verdict {
+        let is_forecast = blocked.foreseen(context.clock().now).is_some();
+        let refuses_anyone = blocked.obstacle.refuses_anyone();
+        (notice.marks).extend(is_forecast.then_some(annotation::FORECAST));
+        (notice.marks).extend(refuses_anyone.then_some(annotation::REFUSES_ANYONE));
+    }
+    context.events.publish(subject(key, work), notice);
 }
 
 /// A bad annotation is reported on the object that bears it.

@@ -1,7 +1,7 @@
 //! What the autoscaler remembers of one claim, beside its stats: its last state, what it has said,
 //! and how its last write went. Times are Unix seconds.
 
-use super::policy::{Blocked, Decision, Need, Observations, Obstacle, Verdict};
+use super::policy::{Blocked, Decision, Need, Observations, Obstacle, Refusal, Verdict};
 use crate::model::{Fingerprint, LASTING, Version};
 use std::num::NonZeroI64;
 
@@ -27,7 +27,7 @@ pub struct Record {
 
 /// Of the writes since the last that succeeded.
 struct Failure {
-    why: String,
+    why: Refusal,
     since: i64,
     is_told: bool,
     /// The version that the last was for, and when to try that again.
@@ -98,7 +98,7 @@ impl Record {
     /// the seconds until the next try.
     pub fn failed(
         &mut self,
-        why: String,
+        why: Refusal,
         version: Version,
         pause: Option<i64>,
         at_least: i64,

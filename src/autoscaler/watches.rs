@@ -3,7 +3,7 @@
 use super::{
     context::Context,
     inventory::Inventory,
-    policy::{ClaimIndex, ClaimSummary},
+    policy::{ClaimIndex, ClaimSummary, keep},
 };
 use crate::{
     k8s::{
@@ -16,13 +16,14 @@ use crate::{
         kinds::{self, Kind, Selector, Updates},
         rbac::Permission,
     },
-    model::{Claim, ObjectKey, PodSummary, StatefulSet, WithMetadata},
+    model::{AttributesClass, Claim, ObjectKey, PodSummary, StatefulSet, WithMetadata, annotation},
     telemetry::Check,
 };
 use bytes::Bytes;
 use futures::{StreamExt, channel::mpsc::UnboundedSender};
 use k8s_openapi::Resource;
 use kube_runtime::watcher::Event;
+use tracing::warn;
 
 /// `restarts` gets each pod whose container has just started after a crash.
 pub async fn follow_all(context: &Context<'_>, restarts: UnboundedSender<ObjectKey>) {
@@ -34,6 +35,7 @@ pub async fn follow_all(context: &Context<'_>, restarts: UnboundedSender<ObjectK
     };
     let own = context.autoscaler.settings.namespace.as_deref();
     tokio::join!(
+        follow_attributes_classes(context),
         follow::<Box<ClaimSummary>, _>(context, Check::Claims, own, |it| it, |_, it| Some(it)),
         follow(context, Check::Pods, own, |it| it, take_pod),
         follow(
@@ -65,6 +67,27 @@ pub async fn follow_all(context: &Context<'_>, restarts: UnboundedSender<ObjectK
             |_, it| Some(it)
         ),
     );
+}
+
+/// They only narrow a provider's limits, so no decision waits for them, and a cluster may lack them.
+async fn follow_attributes_classes(context: &Context<'_>) {
+    let mut feed = Feed::default();
+    let mut updates = AttributesClass::watch(&context.autoscaler.client, &Selector::default());
+    while let Some(update) = updates.next().await {
+        match update {
+            Update::Event(event) => {
+                feed.take(&mut context.inventory.lock().attributes_classes, event);
+                context.changed.notify_one();
+            }
+            Update::Failing { error, .. } if error.is_unserved() => return,
+            Update::Failing { error, .. } if error.is_forbidden() => {
+                return warn!(
+                    "A disk's type may be unknown, since VolumeAttributesClasses cannot be read: {error}"
+                );
+            }
+            Update::Failing { .. } | Update::Watching => {}
+        }
+    }
 }
 
 /// `trim` drops what the inventory need not hold.
@@ -117,6 +140,12 @@ fn trim_pod(mut pod: PodSummary) -> Option<PodSummary> {
 
 /// The fields that each manager owns are most of a set's metadata.
 fn trim_set(mut set: StatefulSet) -> Option<StatefulSet> {
+    let annotations = &mut set.metadata.annotations;
+    let kept: Vec<_> = keep(annotations)
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect();
+    annotations.retain(|key, _| !key.starts_with(annotation::PREFIX));
+    annotations.extend(kept);
     for manager in &mut set.metadata.field_managers {
         manager.fields = String::new();
     }

@@ -34,7 +34,7 @@ struct Flags {
     /// Do not verify kubelets' certificates; whoever answers at a node's address then gets the token
     #[arg(long, help_heading = KUBELET, action = ArgAction::Set, default_value = "false")]
     kubelet_insecure_tls: bool,
-    /// The ServiceAccount whose token kubelets get, which should only read nodes/stats [default: this process's own credentials]
+    /// The ServiceAccount whose token kubelets get, which should only read nodes/stats [default: none, and kubelets are asked through the API server]
     #[arg(long, help_heading = KUBELET, value_name = "NAME", value_parser = parse::name)]
     kubelet_service_account: Option<String>,
 

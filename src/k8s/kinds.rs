@@ -8,7 +8,7 @@ use super::client::{
 };
 use crate::model::{
     AttributesClass, Claim, Kubelet, LASTING, LeaseHolder, Metadata, PodSummary, Quantity, Quota,
-    Requirement, StatefulSet, StorageClass, Uid, Volume, Warning, text,
+    Requirement, StatefulSet, StorageClass, Uid, Volume, Warning, annotation, text,
 };
 use async_stream::stream;
 use futures::{StreamExt, stream::BoxStream};
@@ -134,11 +134,8 @@ impl Kind for StorageClass {
 
 impl From<storage::v1::StorageClass> for StorageClass {
     fn from(class: storage::v1::StorageClass) -> Self {
-        let mut parameters = class.parameters.into_iter().flatten();
-        let names_type = |key: &str| ["type", "skuname", "storageaccounttype"].contains(&key);
-        let disk_type = parameters.find(|(key, _)| names_type(&key.to_lowercase()));
         Self {
-            disk_type: disk_type.unwrap_or_default().1.to_lowercase(),
+            parameters: class.parameters.unwrap_or_default(),
             uid: Uid::new(class.metadata.uid.unwrap_or_default()),
             provisioner: class.provisioner,
             allows_expansion: class.allow_volume_expansion == Some(true),
@@ -227,7 +224,10 @@ impl Kind for Warning {
 impl From<core::v1::Event> for Warning {
     fn from(event: core::v1::Event) -> Self {
         let component = event.source.and_then(|it| it.component);
+        let marks = event.metadata.annotations.unwrap_or_default();
         Self {
+            is_forecast: marks.contains_key(annotation::FORECAST),
+            refuses_anyone: marks.contains_key(annotation::REFUSES_ANYONE),
             about: Uid::new(event.involved_object.uid.unwrap_or_default()),
             is_kubelets: component.as_deref() == Some("kubelet"),
             reason: event.reason.unwrap_or_default(),

@@ -10,6 +10,8 @@ pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
     pub owners: Vec<Owner>,
     pub field_managers: Vec<FieldManager>,
+    /// In Unix seconds.
+    pub created: Option<i64>,
     pub is_being_deleted: bool,
 }
 
@@ -68,6 +70,7 @@ impl Metadata {
             annotations: json::strings(&metadata["annotations"]),
             owners: list("ownerReferences").map(owner).collect(),
             field_managers: list("managedFields").map(manager).collect(),
+            created: None,
             is_being_deleted: metadata["deletionTimestamp"].is_string(),
         }
     }

@@ -27,7 +27,6 @@ mod priority;
 mod quantity;
 mod quota;
 mod related;
-mod saved_set;
 mod scope;
 pub mod shell;
 mod stateful_set;
@@ -59,7 +58,6 @@ pub use priority::Priority;
 pub use quantity::{Quantity, QuantityError};
 pub use quota::Quota;
 pub use related::{Kubelet, LeaseHolder, StorageClass, Warning};
-pub use saved_set::SavedSet;
 pub use scope::Scope;
 pub use stateful_set::{Lineage, Member, StatefulSet, Template};
 pub use volume::{ClaimRef, Volume, VolumeEdit};
@@ -87,6 +85,10 @@ pub mod annotation {
     pub const HISTORY: &str = "csi-resizer/history";
     /// On one claim of a StatefulSet that is being replaced, the new set.
     pub const SAVED_SET: &str = "csi-resizer/saved-statefulset";
+    /// On the autoscaler's Warning, if it rests on a rate, which one look at the stats cannot show.
+    pub const FORECAST: &str = "csi-resizer/forecast";
+    /// On the autoscaler's Warning, if a person's larger request would be refused too.
+    pub const REFUSES_ANYONE: &str = "csi-resizer/refuses-anyone";
     pub const STORAGE_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
     pub const STORAGE_RESIZER: &str = "volume.kubernetes.io/storage-resizer";
     pub const NODE_EXPANSION_NOT_REQUIRED: &str =

@@ -35,6 +35,7 @@ impl Reason {
         Notice {
             reason: self,
             message: message.into(),
+            marks: Vec::new(),
         }
     }
 }
@@ -62,6 +63,8 @@ impl fmt::Display for Reason {
 pub struct Notice {
     pub reason: Reason,
     pub message: String,
+    /// The annotations that its event gets, with the value `true`.
+    pub marks: Vec<&'static str>,
 }
 
 /// The object that an event is about, and who reports it.

@@ -1,13 +1,13 @@
 //! The objects around a claim that the commands and the autoscaler read. Times are Unix seconds.
 
 use super::{Metadata, Uid};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StorageClass {
     pub uid: Uid,
     pub provisioner: String,
-    /// Its parameter `type` or `skuName`, in lower case.
-    pub disk_type: String,
+    pub parameters: BTreeMap<String, String>,
     pub allows_expansion: bool,
     pub metadata: Metadata,
 }
@@ -28,6 +28,9 @@ pub struct Warning {
     pub is_kubelets: bool,
     pub reason: String,
     pub message: String,
+    /// As the autoscaler's annotations on the event say.
+    pub is_forecast: bool,
+    pub refuses_anyone: bool,
     pub count: u32,
     pub last: i64,
 }

@@ -181,16 +181,19 @@ impl<'a> Member<'a> {
         }
     }
 
+    /// The names that a claim's set could have.
+    pub fn possible_sets(claim: &ObjectKey) -> impl Iterator<Item = &str> {
+        let prefix = split_ordinal(claim.name()).map_or("", |(prefix, _)| prefix);
+        prefix.match_indices('-').map(|(at, _)| &prefix[at + 1..])
+    }
+
     /// Each set that the claim's name fits.
     pub fn by_name(
         claim: &ObjectKey,
         set: impl Fn(&ObjectKey) -> Option<&'a StatefulSet>,
     ) -> Vec<Self> {
-        let Some((prefix, _)) = split_ordinal(claim.name()) else {
-            return Vec::new();
-        };
-        let set_after = |(dash, _)| set(&ObjectKey::new(claim.namespace(), &prefix[dash + 1..]));
-        let candidates = prefix.match_indices('-').filter_map(set_after);
+        let named = |name| set(&ObjectKey::new(claim.namespace(), name));
+        let candidates = Self::possible_sets(claim).filter_map(named);
         candidates.filter_map(|set| set.member(claim)).collect()
     }
 }

@@ -32,6 +32,8 @@ pub enum StatsError {
     BlockVolume,
     NoStatistics,
     Inconsistent,
+    /// Prometheus has series of its name that may be another cluster's.
+    Ambiguous,
     /// What went wrong.
     NodeFailed(ArcStr),
     /// The permission that is missing.
@@ -124,7 +126,10 @@ impl Amounts {
 impl StatsError {
     /// Whether the request failed, so that kubelet may well have stats.
     pub fn is_of_asking(&self) -> bool {
-        matches!(self, Self::NodeFailed(_) | Self::Forbidden(_))
+        matches!(
+            self,
+            Self::NodeFailed(_) | Self::Forbidden(_) | Self::Ambiguous
+        )
     }
 
     /// Its name in JSON.
@@ -134,6 +139,7 @@ impl StatsError {
             Self::BlockVolume => "BlockVolume",
             Self::NoStatistics => "NoStatistics",
             Self::Inconsistent => "Inconsistent",
+            Self::Ambiguous => "Ambiguous",
             Self::NodeFailed(_) => "NodeFailed",
             Self::Forbidden(_) => "Forbidden",
         }
@@ -147,6 +153,7 @@ impl fmt::Display for StatsError {
             Self::BlockVolume => f.write_str("a block volume, with no file system to measure"),
             Self::NoStatistics => f.write_str("kubelet reports none for it"),
             Self::Inconsistent => f.write_str("kubelet's volume stats do not add up"),
+            Self::Ambiguous => f.write_str("Prometheus seems to hold several clusters, and no label shows which series is this one's"),
             Self::NodeFailed(what) => f.write_str(what),
             Self::Forbidden(permission) => write!(f, "no permission to {permission}"),
         }

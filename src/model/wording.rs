@@ -24,6 +24,18 @@ const NO_SPACE: &[&str] = &[
     "disk full",
 ];
 
+/// The kernel gives a full disk's error for these limits too.
+const OTHER_LIMITS: &[&str] = &[
+    "inotify",
+    "watchers",
+    "keyring",
+    "session key",
+    "semaphore",
+    "semget",
+    "shmget",
+    "shared memory",
+];
+
 const TIMEOUTS: &[&str] = &[
     "deadline exceeded",
     "context cancel",
@@ -237,7 +249,9 @@ pub fn is_busy(message: &str) -> bool {
 pub fn line_about_space(output: &str) -> Option<&str> {
     output.lines().rfind(|line| {
         let lower = line.to_lowercase();
-        NO_SPACE.iter().any(|part| lower.contains(part))
+        let words = paths(&lower).fold(lower.clone(), |rest, path| rest.replace(path, ""));
+        let says = |parts: &[&str]| parts.iter().any(|part| words.contains(part));
+        says(NO_SPACE) && !says(OTHER_LIMITS)
     })
 }
 

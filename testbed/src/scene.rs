@@ -334,7 +334,15 @@ impl Scene {
 
     /// Creates a pod object with one volume, and returns its path.
     pub async fn app(&self, name: &str, node: Option<&str>, volume: Value) -> String {
-        let spec = json!({"nodeName": node, "containers": [{"name": "app", "image": "app"}], "volumes": [volume]});
+        self.app_with(name, node, &[volume]).await
+    }
+
+    /// The same with several volumes. Each is mounted at `/NAME`.
+    pub async fn app_with(&self, name: &str, node: Option<&str>, volumes: &[Value]) -> String {
+        let mount = |it: &Value| json!({"name": it["name"], "mountPath": format!("/{}", text(&it["name"]))});
+        let mounts: Vec<_> = volumes.iter().map(mount).collect();
+        let container = json!({"name": "app", "image": "app", "volumeMounts": mounts});
+        let spec = json!({"nodeName": node, "containers": [container], "volumes": volumes});
         let metadata = json!({"name": name, "namespace": self.name});
         self.api
             .create(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
@@ -344,11 +352,15 @@ impl Scene {
 
     /// Gives the pod at this path the status of one whose container keeps ending with this message.
     pub async fn crash(&self, pod: &str, message: &str) {
+        self.crash_for("Error", pod, message).await;
+    }
+
+    pub async fn crash_for(&self, reason: &str, pod: &str, message: &str) {
         let now = format!("{:.0}", Timestamp::now());
         let container = json!({
         "name": "app", "image": "app", "imageID": "", "ready": false, "restartCount": 5,
         "state": {"waiting": {"reason": "CrashLoopBackOff"}},
-        "lastState": {"terminated": {"exitCode": 1, "message": message, "finishedAt": now}},
+        "lastState": {"terminated": {"exitCode": 1, "reason": reason, "message": message, "finishedAt": now}},
         });
         let status = json!({"status": {"phase": "Running", "containerStatuses": [container]}});
         self.api.patch(&format!("{pod}/status"), status).await;

@@ -259,12 +259,15 @@ const RESOURCES: &[&str] = &[
     "serviceaccounts/token",
     "statefulsets.apps",
     "storageclasses.storage.k8s.io",
+    "volumeattributesclasses.storage.k8s.io",
 ];
 const CLUSTER: &[&str] = &[
     "list nodes",
     "watch nodes",
     "list storageclasses.storage.k8s.io",
     "watch storageclasses.storage.k8s.io",
+    "list volumeattributesclasses.storage.k8s.io",
+    "watch volumeattributesclasses.storage.k8s.io",
 ];
 const READS: &[&str] = &[
     "list persistentvolumeclaims",
@@ -424,9 +427,11 @@ async fn it_installs_the_guard_that_the_server_supports_for_the_namespace_that_i
         user.until_guarded(&other, is_full).await;
         user.shell(&scene, "csi-resizer guard | kubectl apply -f -")
             .await;
-        let of_chart = policies(&scene, "csi-resizer-autoscaler-ke").await;
+        let of_chart = policies(&scene, "csi-resizer-autoscaler-").await;
         assert_eq!(of_chart.len(), count);
-        assert_eq!(of_chart, policies(&scene, "csi-resizer-ke").await);
+        let mut printed = policies(&scene, "csi-resizer-").await;
+        printed.retain(|(name, _)| !name.starts_with("autoscaler-"));
+        assert_eq!(of_chart, printed);
         user.until_guarded(&scene, is_full).await;
     }
 }

@@ -3,12 +3,13 @@
 use super::{scene, user::User};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use std::process::Command;
+use std::{collections::BTreeMap, process::Command};
 use testbed::{
     api::plain_http,
-    objects::items,
+    objects::{items, text},
     process::{self, Process},
     relay::{Fault, Relay},
+    scene::Scene,
     wait,
 };
 
@@ -22,6 +23,11 @@ pub struct Prometheus {
 impl Prometheus {
     /// `history` is samples in OpenMetrics' format.
     pub async fn start(jobs: &[Value], history: &str) -> Self {
+        Self::start_with(jobs, history, "5m").await
+    }
+
+    /// A series is current for `lookback` after its last sample.
+    async fn start_with(jobs: &[Value], history: &str, lookback: &str) -> Self {
         let folder = process::scratch("prometheus");
         let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs});
         std::fs::write(folder.join("config.yaml"), config.to_string()).unwrap();
@@ -41,6 +47,8 @@ impl Prometheus {
         command.current_dir(&folder).args([
             "--config.file=config.yaml",
             "--storage.tsdb.path=data",
+            "--query.lookback-delta",
+            lookback,
             "--web.listen-address",
             &address,
         ]);
@@ -92,60 +100,162 @@ fn history(labels: &str, end: i64, used: i64, hourly: i64) -> String {
     lines
 }
 
-#[tokio::test]
-async fn a_developer_sees_the_rate_and_the_last_stats_of_a_volume_that_kubelet_no_longer_lists() {
-    let scene = scene().await;
-    for name in ["filling", "db.crashed", "unknown"] {
+async fn usage(user: &User, url: &str) -> BTreeMap<String, Value> {
+    let seen = user
+        .run(&format!("usage --prometheus {url}/ -o json"))
+        .await;
+    let document: Value = serde_json::from_str(&seen.out).expect(&seen.err);
+    let named = |it: &Value| (text(&it["name"]).into(), it.clone());
+    items(&document["items"]).iter().map(named).collect()
+}
+
+/// Claims that pods mount on the node `ours`, and the time once they exist.
+async fn mounted(scene: &Scene, names: &[&str]) -> i64 {
+    for name in names {
         let pvc = scene.claim(name, "100Gi").await;
-        let mut volume = pvc.as_pod_volume();
-        volume["name"] = "data".into();
-        let pod = scene.app(name, Some("node"), volume).await;
-        if name == "db.crashed" {
+        let pod = scene.app(name, Some("ours"), pvc.as_pod_volume()).await;
+        if name.ends_with("crashed") {
             scene.crash(&pod, "").await;
         }
     }
-    let (now, namespace) = (Timestamp::now().as_second(), &scene.name);
-    let labels = |claim, node| {
-        format!(r#"namespace="{namespace}",persistentvolumeclaim="{claim}",instance="{node}""#)
-    };
+    Timestamp::now().as_second()
+}
+
+fn labels(scene: &Scene, claim: &str, more: &str) -> String {
+    format!(
+        r#"namespace="{}",persistentvolumeclaim="{claim}",{more}"#,
+        scene.name
+    )
+}
+
+#[tokio::test]
+async fn a_developer_sees_the_rate_and_the_last_stats_of_a_volume_that_kubelet_no_longer_lists() {
+    let scene = scene().await;
+    let now = mounted(&scene, &["filling", "db.crashed", "unknown", "recreated"]).await;
+    let on = |claim, node| labels(&scene, claim, &format!(r#"instance="{node}""#));
     let exported = format!(
         r#"namespace="kube-system",exported_{}"#,
-        labels("db.crashed", "a")
+        on("db.crashed", "a")
     );
     let samples = [
-        history(&labels("filling", "old"), now - 3600, 10, 0),
-        history(&labels("filling", "new"), now, 70, 10),
-        history(&exported, now - 3 * 3600 - 60, 99, 10),
+        history(&on("filling", "old"), now - 3600, 10, 0),
+        history(&on("filling", "new"), now, 70, 10),
+        history(&exported, now, 99, 10),
+        history(&on("recreated", "a"), now - 600, 99, 0),
         history(
             r#"namespace="other",persistentvolumeclaim="unknown""#,
             now,
             50,
             0,
         ),
-    ];
-    let prometheus = Prometheus::start(&[], &samples.concat()).await;
+    ]
+    .concat();
+    let prometheus = Prometheus::start(&[], &samples).await;
     let rule = json!({"apiGroups": [""], "resources": ["persistentvolumeclaims", "pods"], "verbs": ["get", "list"]});
-    let user = User::with(&scene, Some(namespace), rule).await;
-    let line = format!("usage --prometheus {}/", prometheus.url);
+    let user = User::with(&scene, Some(&scene.name), rule).await;
 
-    let document: Value =
-        serde_json::from_str(&user.run(&format!("{line} -o json")).await.out).unwrap();
-    let [crashed, filling, unknown] = items(&document["items"]) else {
-        panic!("{document}")
-    };
+    let found = usage(&user, &prometheus.url).await;
+    let (crashed, filling) = (&found["db.crashed"], &found["filling"]);
     assert_eq!([&crashed["usedPercent"], &filling["usedPercent"]], [99, 70]);
-    assert!(crashed["bytesPerHour"].is_null() && crashed["crashLoop"]["pod"] == "db.crashed");
-    assert_eq!(unknown["reason"], "NoStatistics");
+    assert_eq!(crashed["crashLoop"]["pod"], "db.crashed");
+    assert_eq!(
+        [&found["unknown"]["reason"], &found["recreated"]["reason"]],
+        ["NoStatistics"; 2]
+    );
     assert!((filling["bytesPerHour"].as_i64().unwrap() - 10 * GIB).abs() < 1000);
     assert!((10_000..=10_800).contains(&filling["fullInSeconds"].as_i64().unwrap()));
-    let table = user.succeeds(&line).await;
+    let line = format!("usage --prometheus {} --over 80%", prometheus.url);
+    assert_eq!(user.run(&line).await.status, Some(3));
+
+    let later = Prometheus::start_with(&[], &samples, "30s").await;
+    later
+        .until_found("absent(kubelet_volume_stats_used_bytes)")
+        .await;
+    let crashed = &usage(&user, &later.url).await["db.crashed"];
     assert!(
-        table.contains("10Gi/h") && table.contains("crash loop; measured 3h ago"),
-        "{table}"
+        crashed["usedPercent"] == 99 && crashed["bytesPerHour"].is_null(),
+        "{crashed}"
     );
+}
+
+#[tokio::test]
+async fn among_several_clusters_a_series_counts_only_if_it_names_the_pods_node() {
+    let scene = scene().await;
+    let now = mounted(&scene, &["placed", "twice", "once", "elsewhere"]).await;
+    scene.claim("unmounted", "100Gi").await;
+    let samples = [
+        ("placed", r#"env="a",node="ours""#, 10),
+        ("placed", r#"env="b",node="theirs""#, 99),
+        ("twice", r#"env="a""#, 10),
+        ("twice", r#"env="b""#, 99),
+        ("once", r#"env="b""#, 99),
+        ("elsewhere", r#"env="b",node="theirs""#, 99),
+        ("unmounted", r#"env="b""#, 99),
+    ]
+    .map(|(claim, more, used)| history(&labels(&scene, claim, more), now, used, 0));
+    let prometheus = Prometheus::start(&[], &samples.concat()).await;
+    let user = User::reader(&scene).await;
+    let found = usage(&user, &prometheus.url).await;
+    assert_eq!(found["placed"]["usedPercent"], 10);
+    let reasons = ["twice", "once", "elsewhere", "unmounted"].map(|it| text(&found[it]["reason"]));
     assert_eq!(
-        user.run(&format!("{line} --over 80%")).await.status,
-        Some(3)
+        reasons,
+        ["Ambiguous", "Ambiguous", "NoStatistics", "NotMounted"]
+    );
+    let line = format!("usage --prometheus {} --over 80%", prometheus.url);
+    user.is_refused(&line, "several clusters").await;
+}
+
+#[tokio::test]
+async fn the_series_of_100_000_volumes_are_read_with_no_pattern_on_a_metrics_name() {
+    let scene = scene().await;
+    let now = mounted(&scene, &["data-0", "data-99999"]).await;
+    let mut samples = String::new();
+    for (name, value) in [
+        ("capacity", 100 * GIB),
+        ("used", 70 * GIB),
+        ("available", 30 * GIB),
+    ] {
+        for number in 0..100_000 {
+            let more = format!(
+                r#"job="kubelet",endpoint="https-metrics",metrics_path="/metrics",service="prometheus-kube-prometheus-kubelet",instance="10.0.0.{}:10250""#,
+                number % 200
+            );
+            let labels = labels(&scene, &format!("data-{number}"), &more);
+            samples += &format!("kubelet_volume_stats_{name}_bytes{{{labels}}} {value} {now}\n");
+        }
+    }
+    let prometheus = Prometheus::start(&[], &samples).await;
+    let found = usage(&User::reader(&scene).await, &prometheus.url).await;
+    assert_eq!(
+        [
+            &found["data-0"]["usedPercent"],
+            &found["data-99999"]["usedPercent"]
+        ],
+        [70; 2]
+    );
+
+    let relay = Relay::start(scene.plane.admin()).await;
+    relay.set_rule(|_| Some(Fault::Say(r#"{"data": {"result": []}}"#)));
+    User::reader(&scene)
+        .await
+        .is_refused(
+            &format!("usage --prometheus {}", relay.url),
+            "has no series",
+        )
+        .await;
+    let alerts = [
+        include_str!("../../deploy/autoscaler/alerts.yaml"),
+        include_str!("../../deploy/monitoring/alerts.yaml"),
+    ];
+    let sent = relay.seen();
+    assert!(
+        sent.len() > 10
+            && !sent
+                .iter()
+                .map(|it| &*it.uri)
+                .chain(alerts)
+                .any(|it| it.contains("__name__"))
     );
 }
 
@@ -154,17 +264,13 @@ async fn a_url_that_is_wrong_refuses_or_has_no_such_series_is_an_error() {
     let scene = scene().await;
     scene.claim("data", "1Gi").await;
     let user = User::reader(&scene).await;
-    let of = |cluster| {
-        let labels = format!(
-            r#"namespace="{}",persistentvolumeclaim="data",cluster="{cluster}""#,
-            scene.name
-        );
-        history(&labels, Timestamp::now().as_second(), 50, 0)
-    };
-    let (empty, shared) = (
-        Prometheus::start(&[], "").await,
-        Prometheus::start(&[], &(of("a") + &of("b"))).await,
-    );
+    let empty = Prometheus::start(&[], "").await;
+    let partial = Relay::start(scene.plane.admin()).await;
+    partial.set_rule(|_| {
+        Some(Fault::Say(
+            r#"{"data": {"result": []}, "warnings": ["a store is down"]}"#,
+        ))
+    });
     let (refusing, page) = (
         Relay::start(scene.plane.admin()).await,
         Relay::start(scene.plane.admin()).await,
@@ -176,7 +282,10 @@ async fn a_url_that_is_wrong_refuses_or_has_no_such_series_is_an_error() {
             empty.url.clone(),
             "has no series kubelet_volume_stats_used_bytes",
         ),
-        (shared.url.clone(), "several clusters (a, b)"),
+        (
+            partial.url.clone(),
+            "may have left series out of its answer: a store is down",
+        ),
         (
             format!("{}/graph", empty.url),
             "Check the URL's port and path",

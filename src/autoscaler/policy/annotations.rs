@@ -3,13 +3,13 @@
 
 use super::{
     ClaimSummary, DAY, bytes,
-    provider::{Frequency, Limits},
+    provider::{Applied, Frequency, Limits},
 };
 use crate::model::{
-    Member, ObjectKey, StorageClass, Uid,
+    AttributesClass, Member, ObjectKey, StorageClass, Uid,
     annotation::{
-        self, BUSY_PER_TIB, CHANGES_PER_DAY, HANDED_OVER, HISTORY, MAX_SIZE, MIN_FREE, MIN_SIZE,
-        TEMPLATE_SIZE,
+        self, ALLOWED_SIZE, BUSY_PER_TIB, CHANGES_PER_DAY, HANDED_OVER, HISTORY, MAX_SIZE,
+        MIN_FREE, MIN_SIZE, TEMPLATE_SIZE,
     },
     manager::Handover,
     parse::{self, go, sizes},
@@ -26,6 +26,9 @@ const SETTINGS: [&str; 6] = [
     CHANGES_PER_DAY,
     BUSY_PER_TIB,
 ];
+const RECORDS: [&str; 3] = [HISTORY, ALLOWED_SIZE, TEMPLATE_SIZE];
+/// In bytes. Only a history comes near it.
+const LONGEST_VALUE: usize = 8 << 10;
 
 /// Sizes are in bytes.
 #[derive(Clone, Debug)]
@@ -65,6 +68,7 @@ pub struct Annotations<'a> {
     pub claim: &'a ClaimSummary,
     pub member: Option<Member<'a>>,
     pub class: Option<(&'a ObjectKey, &'a StorageClass)>,
+    pub attributes_classes: &'a BTreeMap<ObjectKey, AttributesClass>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,6 +76,16 @@ enum Level {
     Claim,
     Set,
     Class,
+}
+
+impl Policy {
+    /// For judging how urgent a claim is whose own cannot be read.
+    pub const FALLBACK: Self = Self {
+        max_size: Some(u64::MAX),
+        min_size: None,
+        template_size: None,
+        margin: DEFAULT_MARGIN,
+    };
 }
 
 impl Annotations<'_> {
@@ -105,15 +119,22 @@ impl Annotations<'_> {
     }
 
     pub fn providers_limits(&self) -> Limits {
-        let of = |(_, class)| Limits::of(class, self.claim.capacity, self.claim.class.is_some());
+        let applied = match &self.claim.class {
+            None => Applied::Nothing,
+            Some(name) => (self.attributes_classes.get(&ObjectKey::new("", name)))
+                .map_or(Applied::Unknown, Applied::Class),
+        };
+        let of = |(_, class)| Limits::of(class, applied, self.claim.capacity);
         self.class.map(of).unwrap_or_default()
     }
 
     /// The provider's, as far as no annotation says otherwise.
     pub fn limits(&self) -> Result<Limits, Invalid> {
         let known = self.providers_limits();
+        let frequency = self.nearest(CHANGES_PER_DAY, changes_per_day)?;
         Ok(Limits {
-            frequency: (self.nearest(CHANGES_PER_DAY, changes_per_day)?).unwrap_or(known.frequency),
+            frequency: frequency.unwrap_or(known.frequency),
+            is_guess: known.is_guess && frequency.is_none(),
             busy_per_tib: (self.nearest(BUSY_PER_TIB, seconds)?).unwrap_or(known.busy_per_tib),
             ..known
         })
@@ -168,15 +189,9 @@ impl Annotations<'_> {
     /// A mistyped name, or one in the wrong place, would otherwise do nothing in silence.
     fn check_names(&self) -> Result<(), Invalid> {
         for (level, key, _) in self.annotations() {
-            let is_typo = |known: &&&str| strsim::osa_distance(known, key) <= 2;
             let why = if level == Level::Class && key == MIN_SIZE {
                 "it belongs on a PVC or a StatefulSet".into()
-            } else if SETTINGS.contains(&key)
-                || key == HISTORY
-                || !key.starts_with(annotation::PREFIX)
-            {
-                continue;
-            } else if let Some(known) = SETTINGS.iter().find(is_typo) {
+            } else if let Some(known) = mistyped(key) {
                 format!("there is no such annotation. Did you mean {known}?")
             } else {
                 continue;
@@ -237,6 +252,32 @@ impl Annotations<'_> {
             why: text::tidy(&why),
         }
     }
+}
+
+/// The annotations that the policy reads, and the first that is mistyped. Any editor of the object
+/// can write them, so they are bounded.
+pub fn keep(all: &BTreeMap<String, String>) -> impl Iterator<Item = (&str, &str)> {
+    let known = all.iter().filter(|(key, _)| is_known(key));
+    let typo = all.iter().find(|(key, _)| mistyped(key).is_some());
+    known.chain(typo).map(|(key, value)| match value.trim() {
+        long if long.len() > LONGEST_VALUE => (key.as_str(), "(over 8 KiB)"),
+        value => (key.as_str(), value),
+    })
+}
+
+fn is_known(key: &str) -> bool {
+    SETTINGS.contains(&key) || RECORDS.contains(&key)
+}
+
+/// The setting that was probably meant.
+fn mistyped(key: &str) -> Option<&'static str> {
+    let name = key
+        .strip_prefix(annotation::PREFIX)
+        .filter(|_| !is_known(key))?;
+    SETTINGS.into_iter().find(|known| {
+        let known = &known[annotation::PREFIX.len()..];
+        known.len().abs_diff(name.len()) <= 2 && strsim::osa_distance(known, name) <= 2
+    })
 }
 
 /// YAML reads a bare `off` as false, and a chart that quotes it then writes that.

@@ -1,17 +1,17 @@
-//! Every claim, and the StatefulSets that some of them hold while `resize` replaces those.
+//! Every claim, and what the policy asks about several of them at once.
 
 use super::ClaimSummary;
-use crate::model::{Fingerprint, Member, ObjectKey, StatefulSet};
+use crate::model::{Fingerprint, Member, ObjectKey};
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
 };
 
 #[derive(Debug, Default)]
 pub struct ClaimIndex {
     all: BTreeMap<ObjectKey, Box<ClaimSummary>>,
-    /// By the set's name, the claim that holds it.
-    holders: BTreeMap<ObjectKey, ObjectKey>,
+    /// Those that have a saved StatefulSet.
+    holders: BTreeSet<ObjectKey>,
     /// The answers of [`Self::largest`], which every claim of a set asks for, until a size changes.
     largest: RefCell<HashMap<Fingerprint, Largest>>,
 }
@@ -33,8 +33,11 @@ impl ClaimIndex {
         self.all.get(key).map(Box::as_ref)
     }
 
-    pub fn saved_set(&self, set: &ObjectKey) -> Option<&StatefulSet> {
-        self.get(self.holders.get(set)?)?.saved_set.as_deref()
+    /// Whether a claim that could be of this set says that `resize` is replacing it.
+    pub(super) fn has_saved(&self, set: &ObjectKey) -> bool {
+        let from = self.holders.range(ObjectKey::new(set.namespace(), "")..);
+        from.take_while(|it| it.namespace() == set.namespace())
+            .any(|holder| Member::possible_sets(holder).any(|it| it == set.name()))
     }
 
     /// Among the claims of the member's template.
@@ -73,22 +76,16 @@ impl ClaimIndex {
         if self.get(&key).map(essence) != claim.as_deref().map(essence) {
             self.largest.get_mut().clear();
         }
-        if self
-            .all
-            .remove(&key)
-            .is_some_and(|it| it.saved_set.is_some())
-        {
-            self.holders.retain(|_, holder| *holder != key);
-        }
+        self.all.remove(&key);
+        self.holders.remove(&key);
         if let Some(mut claim) = claim {
             // Claims with similar names are usually alike, and then share what they can.
             if let Some((_, before)) = self.all.range(..&key).next_back() {
                 share(&mut claim.annotations, &before.annotations);
                 share(&mut claim.storage_class, &before.storage_class);
             }
-            let saved = claim.saved_set.iter();
             self.holders
-                .extend(saved.map(|set| (set.key.clone(), key.clone())));
+                .extend(claim.has_saved_set.then(|| key.clone()));
             self.all.insert(key, claim);
         }
     }

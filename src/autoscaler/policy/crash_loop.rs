@@ -25,8 +25,10 @@ impl Case<'_> {
             self.sample()
                 .is_some_and(|it| it.bytes.used >= step.from_bytes / 10 * 8)
         };
-        let is_believed =
-            lacks_space && has_tried_new_size && (!self.follows_crash || step.is_some_and(is_used));
+        let is_believed = lacks_space
+            && has_tried_new_size
+            && !self.had_room_despite(crash)
+            && (!self.follows_crash || step.is_some_and(is_used));
         let may_step = step.is_none_or(|it| it.freed_bytes) && self.seen.resize.is_none();
         if may_step && (self.was_filling(crash) || is_believed) {
             let to = self.size_for(self.sample().map(VolumeStats::filled))?;
@@ -47,6 +49,16 @@ impl Case<'_> {
                 format!("csi-resizer resize {name} -n {namespace} --size {size} --wait")
             });
         Err(Obstacle::CrashLoop(pod.clone(), command.map_err(Box::new)))
+    }
+
+    /// Whether stats from after this crash, or after an earlier one at this size, show enough room.
+    fn had_room_despite(&self, crash: &Crash) -> bool {
+        self.sample().is_some_and(|sample| {
+            let is_same_size =
+                (self.last_end()).is_none_or(|it| it < sample.time - SOON_AFTER_CRASH);
+            let is_after = sample.time >= crash.time || (self.seen.is_after_crash && is_same_size);
+            is_after && self.shortage(&sample).is_none()
+        })
     }
 
     /// Whether the last stats say that the volume was full by this crash.

@@ -21,15 +21,14 @@ mod tests;
 mod verdict;
 mod wording;
 
-pub use annotations::{AnnotationSource, Invalid};
+pub use annotations::{AnnotationSource, Invalid, keep};
 pub use case::{Clock, URGENT_FROM};
 pub use claims::ClaimIndex;
 pub use observations::{Observations, Reading};
 pub use room::Room;
 pub use snapshot::{ClusterSnapshot, Decision, Write};
 pub use summary::{ClaimSummary, Progress};
-pub use verdict::{Blocked, Forecast, Growth, Need, Obstacle, Trigger, Verdict};
-pub use wording::{is_forecast, tells_of_refusal};
+pub use verdict::{Blocked, Forecast, Growth, Need, Obstacle, Refusal, Trigger, Verdict};
 
 use crate::model::Quantity;
 

@@ -1,7 +1,8 @@
 //! How often, and how far, a provider lets one volume grow. docs/autoscaler.md has the sources.
 
 use super::{DAY, GIB, HOUR, TIB};
-use crate::model::{ProviderChange, StorageClass, in_tree};
+use crate::model::{AttributesClass, ProviderChange, StorageClass, in_tree};
+use std::collections::BTreeMap;
 
 /// The driver, EKS Auto Mode's, and the in-tree plugin that is migrated to it.
 const EBS: [&str; 3] = [
@@ -19,6 +20,8 @@ pub const AZURE_BOUNDARY: u64 = 4095 * GIB;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Limits {
     pub frequency: Option<Frequency>,
+    /// The disk may be of a type that has no such frequency. So steps are sized for it, and none waits.
+    pub is_guess: bool,
     /// The longest that it is busy after a change, in seconds for each TiB used.
     pub busy_per_tib: i64,
     /// The size that this disk can reach while it is attached.
@@ -34,9 +37,26 @@ pub struct Frequency {
     pub seconds: i64,
 }
 
+/// The VolumeAttributesClass that a disk has, which may have changed its type.
+#[derive(Clone, Copy)]
+pub enum Applied<'a> {
+    Nothing,
+    Class(&'a AttributesClass),
+    /// It has one that cannot be read.
+    Unknown,
+}
+
+/// In lower case, as drivers read both the name and the value.
+fn parameter(all: &BTreeMap<String, String>, names: &[&str]) -> Option<String> {
+    let mut named =
+        (all.iter()).filter(|(key, _)| names.iter().any(|it| key.eq_ignore_ascii_case(it)));
+    named.next().map(|(_, value)| value.to_lowercase())
+}
+
 impl Limits {
-    /// For a disk that has `size`. A VolumeAttributesClass may have changed its type.
-    pub fn of(class: &StorageClass, size: u64, may_be_other_type: bool) -> Self {
+    /// For a disk that has `size`. Where its type is unknown, the widest limit holds, and the provider
+    /// has the last word.
+    pub fn of(class: &StorageClass, applied: Applied, size: u64) -> Self {
         let is = |names: &[&str]| names.contains(&class.provisioner.as_str());
         let every = |changes, hours| {
             Some(Frequency {
@@ -44,28 +64,41 @@ impl Limits {
                 seconds: hours * HOUR,
             })
         };
-        let kind = class.disk_type.as_str();
+        let type_in = |all| parameter(all, &["type", "skuName", "storageAccountType"]);
+        let first_type = type_in(&class.parameters).unwrap_or_default();
+        let kind = match applied {
+            Applied::Nothing => Some(first_type.clone()),
+            Applied::Class(it) => type_in(&it.parameters).or(Some(first_type.clone())),
+            Applied::Unknown => None,
+        };
         let mut limits = Self::default();
         if is(&EBS) {
-            let is_older = ["gp2", "io1", "st1", "sc1"].contains(&kind) && !may_be_other_type;
+            let is_older = matches!(kind.as_deref(), Some("gp2" | "io1" | "st1" | "sc1"));
             limits.frequency = every(4, 24);
             limits.busy_per_tib = 6 * HOUR;
             limits.largest = Some(if is_older { 16 * TIB } else { 64 * TIB });
         } else if is(&GCE) {
+            // The driver chooses between a persistent disk and this one. No class changes that later.
+            limits.is_guess = first_type == "dynamic";
+            let hyperdisk = parameter(&class.parameters, &["hyperdisk-type"]);
+            let kind = match limits.is_guess {
+                true => hyperdisk.as_deref().unwrap_or("hyperdisk-balanced"),
+                false => &first_type,
+            };
             limits.frequency = match kind {
                 "pd-extreme" | "hyperdisk-throughput" => every(1, 6),
                 "hyperdisk-extreme" | "hyperdisk-ml" => every(1, 4),
                 "hyperdisk-balanced" | "hyperdisk-balanced-high-availability" => every(2, 4),
                 _ => None,
             };
-            limits.largest = Some(if kind == "hyperdisk-throughput" {
+            limits.largest = Some(if first_type == "hyperdisk-throughput" {
                 32 * TIB
             } else {
                 64 * TIB
             });
         } else if is(&AZURE_DISK) {
-            limits.largest = Some(match kind {
-                "premiumv2_lrs" | "ultrassd_lrs" => 64 * TIB,
+            limits.largest = Some(match kind.as_deref() {
+                Some("premiumv2_lrs" | "ultrassd_lrs") | None => 64 * TIB,
                 _ if size <= AZURE_BOUNDARY => AZURE_BOUNDARY,
                 _ => 32 * TIB - GIB,
             });
@@ -83,7 +116,8 @@ impl Limits {
 
     /// When the limit allows another change, if it does not now.
     pub fn spent_until(self, changes: &[ProviderChange], now: i64) -> Option<i64> {
-        let (limit, counted) = (self.frequency?, self.counted(changes, now));
+        let limit = self.frequency.filter(|_| !self.is_guess)?;
+        let counted = self.counted(changes, now);
         let oldest = counted.get(counted.len().checked_sub(limit.changes)?)?;
         Some(oldest.time.saturating_add(limit.seconds))
     }

@@ -5,13 +5,13 @@ use super::{
     Verdict,
     annotations::{Annotations, Policy},
     bytes,
-    case::{Case, URGENT_FROM, Use},
+    case::{Case, Use},
     claims::Largest,
     provider, quantity,
 };
 use crate::model::{
-    FileSystem, History, LastStep, Member, Mounts, ObjectKey, ProviderChange, Quantity, Quota,
-    StatefulSet, StorageClass,
+    AttributesClass, FileSystem, History, LastStep, Member, Mounts, ObjectKey, ProviderChange,
+    Quantity, Quota, StatefulSet, StorageClass,
     annotation::{ALLOWED_SIZE, HISTORY, MAX_SIZE, MIN_SIZE, TEMPLATE_SIZE},
     guard::Guards,
     manager::{Handover, Hold, ManagedBy},
@@ -19,11 +19,15 @@ use crate::model::{
 };
 use std::collections::BTreeMap;
 
+const MOST_CHANGES_KEPT: usize = 24;
+
 #[derive(Clone, Copy)]
 pub struct ClusterSnapshot<'a> {
     pub claims: &'a ClaimIndex,
     pub sets: &'a BTreeMap<ObjectKey, StatefulSet>,
     pub classes: &'a BTreeMap<ObjectKey, StorageClass>,
+    /// As far as they can be read.
+    pub attributes_classes: &'a BTreeMap<ObjectKey, AttributesClass>,
     pub quotas: &'a BTreeMap<ObjectKey, Quota>,
     pub pods: &'a Mounts,
     pub guards: &'a Guards,
@@ -75,7 +79,8 @@ impl<'a> ClusterSnapshot<'a> {
     pub fn managers(&self, key: &ObjectKey, claim: &ClaimSummary) -> Vec<ManagedBy> {
         let pods = self.pods.of(key).map(|(name, pod)| {
             let owner = pod.owner.as_ref().filter(|it| it.kind == "StatefulSet");
-            let set = owner.and_then(|it| self.set(&ObjectKey::new(key.namespace(), &it.name)));
+            let set =
+                owner.and_then(|it| self.sets.get(&ObjectKey::new(key.namespace(), &it.name)));
             (name, pod, set)
         });
         let set = self.member(key, claim).map(|it| it.set);
@@ -130,17 +135,10 @@ impl<'a> ClusterSnapshot<'a> {
         clock: Clock,
     ) -> Decision {
         let annotated = self.annotations_of(key, claim);
-        let (mut policy, stored) = match self.settings(&annotated) {
-            Ok(Some(settings)) => settings,
+        let (mut policy, stored, invalid) = match self.settings(&annotated) {
+            Ok(Some((policy, stored))) => (policy, stored, None),
             Ok(None) => return Verdict::NotEnrolled.into(),
-            Err(invalid) => {
-                let own = seen
-                    .sample
-                    .filter(|it| it.is_fresh(clock.now) && !it.is_shared(claim.size()));
-                let is_full = own.is_some_and(|it| it.bytes.percent() >= URGENT_FROM);
-                let need = if is_full { Need::Urgent } else { Need::None };
-                return Verdict::Invalid(invalid, need).into();
-            }
+            Err(invalid) => (Policy::FALLBACK, History::default(), Some(invalid)),
         };
         // A slip in the set's source must not stop a volume from growing as it fills.
         let template_size = self.template_size(&annotated, &policy);
@@ -161,6 +159,10 @@ impl<'a> ClusterSnapshot<'a> {
             admitted,
             clock,
         };
+        if let Some(invalid) = invalid {
+            let need = Some(case.need()).filter(|it| *it == Need::Urgent);
+            return Verdict::Invalid(invalid, need.unwrap_or_default()).into();
+        }
         let verdict = match (case.verdict(), template_size) {
             (step @ Verdict::Grow(_), _) => step,
             (idle, Err(invalid)) if idle.unmet_need() == Need::None => {
@@ -222,17 +224,26 @@ impl<'a> ClusterSnapshot<'a> {
             claim,
             member: self.member(key, claim),
             class: class.and_then(|name| self.classes.get_key_value(&ObjectKey::new("", name))),
+            attributes_classes: self.attributes_classes,
         }
     }
 
-    /// While `resize` has a set deleted, the copy that it saved stands in.
-    fn set(&self, key: &ObjectKey) -> Option<&'a StatefulSet> {
-        self.sets.get(key).or(self.claims.saved_set(key))
+    /// Whether `resize` seems to have deleted the claim's set, whose annotations nobody can then read.
+    fn is_between_sets(&self, key: &ObjectKey) -> bool {
+        Member::possible_sets(key).any(|name| {
+            let set = ObjectKey::new(key.namespace(), name);
+            !self.sets.contains_key(&set) && self.claims.has_saved(&set)
+        })
     }
 
     fn barrier(&self, key: &ObjectKey, annotated: &Annotations) -> Option<Obstacle> {
         if !annotated.class.is_some_and(|(_, it)| it.allows_expansion) {
             return Some(Obstacle::NotExpandable);
+        }
+        if annotated.member.is_none() && self.is_between_sets(key) {
+            return Some(Obstacle::Managed(
+                "its StatefulSet does not exist, and a resize seems to be replacing it. If that was interrupted, `csi-resizer status` shows how to finish.".into(),
+            ));
         }
         let managers = self.managers(key, annotated.claim);
         managers.first()?;
@@ -242,7 +253,7 @@ impl<'a> ClusterSnapshot<'a> {
     }
 
     pub fn member(&self, key: &ObjectKey, claim: &ClaimSummary) -> Option<Member<'a>> {
-        let named = Member::by_name(key, |it| self.set(it));
+        let named = Member::by_name(key, |it| self.sets.get(it));
         named.first()?;
         Member::find(&claim.as_claim(), &claim.lineage, &named)
     }
@@ -408,6 +419,6 @@ fn add_step(history: &mut History, growth: &Growth, case: &Case) {
         class: case.claim.class.as_deref().map(Box::from),
     });
     // No more than the count can matter, and the annotation stays small.
-    let kept = case.room.limits.frequency.map_or(1, |it| it.changes);
+    let kept = (case.room.limits.frequency).map_or(1, |it| it.changes.min(MOST_CHANGES_KEPT));
     (history.changes).drain(..history.changes.len().saturating_sub(kept));
 }

@@ -1,9 +1,9 @@
 //! The little that the growth policy needs of a claim. Every claim of the cluster is kept so.
 
-use super::{bytes, quantity};
+use super::{annotations::keep, bytes, quantity};
 use crate::model::{
     Cause, Claim, Code, Condition, ConditionKind, History, Lineage, Metadata, ModifyState,
-    ModifyStatus, Quantity, ResizeState, SavedSet, StatefulSet, Uid, Version, annotation, guard,
+    ModifyStatus, Quantity, ResizeState, Uid, Version, annotation, guard,
     manager::{Provenance, ownership},
     text,
 };
@@ -35,15 +35,16 @@ pub struct ClaimSummary {
     pub was_changed: bool,
     /// When a resizer or kubelet last wrote its status, in Unix seconds.
     pub status_written: Option<i64>,
+    pub created: u32,
     /// When anyone last wrote to it.
     pub changed: Option<NonZeroI64>,
     pub lineage: Lineage,
     pub provenance: Provenance,
     /// Where in `managedFields` our last edit stands in an applier's way.
     pub entry_to_release: Option<u8>,
-    /// Its StatefulSet, if `resize` is replacing that and has saved it here.
-    pub saved_set: Option<Box<StatefulSet>>,
-    /// Only those that begin with `csi-resizer/`.
+    /// It has the annotation in which `resize` saves a StatefulSet while it replaces that.
+    pub has_saved_set: bool,
+    /// Only those that the policy reads.
     pub annotations: Arc<[(Box<str>, Box<str>)]>,
 }
 
@@ -68,13 +69,16 @@ impl ClaimSummary {
         let writers = managers.filter(|it| it.is_of_status && !it.is_kubernetes());
         let mut class_writers = writers.clone();
         let was_modified = class_writers.any(|it| it.owns("currentVolumeAttributesClassName"));
-        let saved = SavedSet::on(&claim.key, &claim.uid, metadata);
         Self {
             uid: claim.uid.clone(),
             version: claim.version,
             is_live: claim.bound && !metadata.is_being_deleted,
             is_block: claim.is_block,
             is_read_only: claim.is_read_only,
+            created: metadata
+                .created
+                .and_then(|it| it.try_into().ok())
+                .unwrap_or(0),
             changed: claim.changed.and_then(NonZeroI64::new),
             request: bytes(claim.request),
             capacity: bytes(claim.resize.capacity),
@@ -89,13 +93,9 @@ impl ClaimSummary {
             provenance: Provenance::of(&claim.key, metadata),
             entry_to_release: ownership::entry_to_release(metadata)
                 .and_then(|it| it.try_into().ok()),
-            saved_set: saved.map(|it| Box::new(it.set())),
-            annotations: (metadata.annotations.iter())
-                .filter(|(key, _)| {
-                    key.starts_with(annotation::PREFIX)
-                        && ![annotation::SAVED_SET, annotation::KEPT_AT].contains(&key.as_str())
-                })
-                .map(|(key, value)| (key.as_str().into(), value.as_str().into()))
+            has_saved_set: metadata.annotation(annotation::SAVED_SET).is_some(),
+            annotations: keep(&metadata.annotations)
+                .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
         }
     }

@@ -1,7 +1,10 @@
 //! What the policy makes of a claim. Sizes are in bytes, and times in Unix seconds.
 
-use super::{Invalid, annotations::Margin, provider::Frequency};
+use super::{DAY, Invalid, annotations::Margin, provider::Frequency};
 use crate::model::{ObjectKey, VolumeStats};
+
+/// A forecast beyond it is not worth telling.
+pub(super) const FORESEEABLE: i64 = 30 * DAY;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
@@ -93,8 +96,15 @@ pub enum Obstacle {
     /// By whom, and the way out.
     Managed(String),
     NotExpandable,
+    Refused(Refusal),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
     /// The API server's words.
-    Refused(String),
+    pub why: String,
+    /// It is about the request, and not about the autoscaler's permissions or an outage.
+    pub is_of_admission: bool,
 }
 
 impl Verdict {
@@ -119,6 +129,25 @@ impl Verdict {
             Self::Blocked(Blocked { need, .. }) | Self::Invalid(_, need) => *need,
             _ => Need::None,
         }
+    }
+}
+
+impl Blocked {
+    /// When it will be full, if that is urgent and only a rate shows it.
+    pub fn foreseen(&self, now: i64) -> Option<i64> {
+        let forecast = self
+            .current(now)
+            .filter(|it| it.sample.bytes.available > 0)?;
+        (forecast.full_at()).filter(|it| self.need == Need::Urgent && *it < now + FORESEEABLE)
+    }
+
+    pub(super) fn current(&self, now: i64) -> Option<Forecast> {
+        let is_measured = !matches!(
+            self.obstacle,
+            Obstacle::NoStats(_) | Obstacle::CrashLoop(..)
+        );
+        self.forecast
+            .filter(|it| is_measured && it.sample.is_fresh(now))
     }
 }
 
@@ -164,6 +193,16 @@ impl Forecast {
 
 impl Obstacle {
     pub const CRASH_LOOP: &str = "CrashLoop";
+
+    /// Whether a person's larger request would be refused too.
+    pub fn refuses_anyone(&self) -> bool {
+        match self {
+            Self::Spent(..) | Self::Largest(_) => true,
+            Self::Refused(refusal) => refusal.is_of_admission,
+            Self::CrashLoop(_, Err(obstacle)) => obstacle.refuses_anyone(),
+            _ => false,
+        }
+    }
 
     pub fn as_str(&self) -> &'static str {
         match self {

@@ -1,33 +1,13 @@
 //! Verdicts in words, for events, `usage` and `status`.
 
 use super::{
-    Blocked, DAY, Forecast, Growth, HOUR, Invalid, Need, Obstacle, Trigger, Verdict,
-    provider::AZURE_BOUNDARY,
+    Blocked, Forecast, Growth, HOUR, Invalid, Obstacle, Trigger, Verdict, provider::AZURE_BOUNDARY,
+    verdict::FORESEEABLE,
 };
 use crate::model::{
     annotation::{HISTORY, MAX_SIZE, MIN_SIZE, TEMPLATE_SIZE},
     units::{self, age, date, size},
 };
-
-/// A forecast beyond it is not worth telling.
-const FORESEEABLE: i64 = 30 * DAY;
-
-const WILL_BE_FULL: &str = "The PVC will be full";
-const PROVIDER_LIMIT: &str = "the provider's limit";
-const NOT_GROWN: &str = "the provider does not grow";
-const REFUSED: &str = "the API server refused the step";
-
-/// Whether a Warning's message rests on a rate, which one look at the stats cannot show.
-pub fn is_forecast(warning: &str) -> bool {
-    warning.starts_with(WILL_BE_FULL)
-}
-
-/// Whether it says that a person's larger request would be refused too.
-pub fn tells_of_refusal(warning: &str) -> bool {
-    [REFUSED, PROVIDER_LIMIT, NOT_GROWN]
-        .iter()
-        .any(|it| warning.contains(it))
-}
 
 impl Verdict {
     /// Whole sentences, which may end in a command. `None` where there is nothing to tell.
@@ -123,22 +103,17 @@ impl Growth {
 
 impl Blocked {
     fn message(&self, now: i64) -> String {
-        let is_current = !matches!(
-            self.obstacle,
-            Obstacle::NoStats(_) | Obstacle::CrashLoop(..)
-        );
-        let fresh = self
-            .forecast
-            .filter(|it| is_current && it.sample.is_fresh(now));
-        let start = match fresh.and_then(|it| Some((it.sample.bytes.available, it.full_at()?))) {
-            Some((0, _)) => "The PVC is full and cannot grow".into(),
-            Some((_, time)) if self.need == Need::Urgent && time < now + FORESEEABLE => {
-                format!(
-                    "{WILL_BE_FULL} at about {} and cannot grow",
-                    date(time.max(now))
-                )
+        let current = self.current(now);
+        let is_current = current.is_some();
+        let start = match self.foreseen(now) {
+            Some(time) => format!(
+                "The PVC will be full at about {} and cannot grow",
+                date(time.max(now))
+            ),
+            None if current.is_some_and(|it| it.sample.bytes.available == 0) => {
+                "The PVC is full and cannot grow".into()
             }
-            _ => "The PVC cannot grow".into(),
+            None => "The PVC cannot grow".into(),
         };
         let stats = self
             .forecast
@@ -166,7 +141,7 @@ impl Obstacle {
                 units::bytes(*left)
             ),
             Self::Spent(limit, until) => format!(
-                "{PROVIDER_LIMIT} is {} change{} in {} hours, and it allows the next at about {}.",
+                "the provider's limit is {} change{} in {} hours, and it allows the next at about {}.",
                 limit.changes,
                 if limit.changes == 1 { "" } else { "s" },
                 limit.seconds / HOUR,
@@ -177,7 +152,7 @@ impl Obstacle {
                 date(*until)
             ),
             Self::Largest(largest) => format!(
-                "{NOT_GROWN} this kind of disk beyond {}{}.",
+                "the provider does not grow this kind of disk beyond {}{}.",
                 size(*largest),
                 if *largest == AZURE_BOUNDARY {
                     " while it is attached"
@@ -216,7 +191,7 @@ impl Obstacle {
             Self::NotExpandable => {
                 "it has no StorageClass that sets allowVolumeExpansion to true.".into()
             }
-            Self::Refused(why) => format!("{REFUSED}: {why}."),
+            Self::Refused(refusal) => format!("the API server refused the step: {}.", refusal.why),
         }
     }
 }

@@ -12,8 +12,8 @@ use crate::{
         explain::leadership::Leadership,
     },
     model::{
-        LeaseHolder, Mounts, ObjectKey, PodSummary, Quota, StatefulSet, StatsError, StorageClass,
-        Warning, guard::Guards,
+        AttributesClass, LeaseHolder, Mounts, ObjectKey, PodSummary, Quota, StatefulSet,
+        StatsError, StorageClass, Warning, guard::Guards,
     },
 };
 use arcstr::ArcStr;
@@ -32,6 +32,7 @@ pub struct Facts {
     pub guards: Guards,
     pub sets: Known<StatefulSet>,
     pub classes: Known<StorageClass>,
+    pub attributes_classes: Known<AttributesClass>,
     pub quotas: Known<Quota>,
     pub leases: Known<LeaseHolder>,
     /// The autoscaler's.
@@ -70,6 +71,7 @@ impl Facts {
             claims: &self.claims.objects,
             sets: &self.sets.objects,
             classes: &self.classes.objects,
+            attributes_classes: &self.attributes_classes.objects,
             quotas: &self.quotas.objects,
             pods: &self.pods.objects,
             guards: &self.guards,

@@ -43,6 +43,9 @@ pub struct CrashLoop<'a> {
     /// None of its other containers runs either.
     #[serde(skip)]
     pub hides_stats: bool,
+    /// Its termination message can only mean this volume.
+    #[serde(skip)]
+    pub blames_volume: bool,
     /// Whether its last run ended for lack of space, if its log or its termination message shows.
     pub lacked_space: Option<bool>,
 }
@@ -89,15 +92,13 @@ impl<'a> Item<'a> {
             .crashing_pod(key)
             .filter(|_| !claim.is_block)
             .and_then(|(name, pod)| {
+                let blames_volume = pod.mount_of(key)?.lacks_space;
                 Some(CrashLoop {
+                    blames_volume,
                     pod: name.name(),
                     restarts: pod.back_off()?.restarts,
                     hides_stats: pod.crash_loop().is_some(),
-                    lacked_space: pod
-                        .mount_of(key)?
-                        .lacks_space
-                        .then_some(true)
-                        .or(measured.log_lacks_space),
+                    lacked_space: blames_volume.then_some(true).or(measured.log_lacks_space),
                 })
             });
         Some(Self {

@@ -123,6 +123,7 @@ impl<'a> Meter<'a> {
             let snapshot = facts.snapshot();
             let follows_source = |it: Member| it.set.metadata.annotation(TEMPLATE_SIZE).is_some();
             snapshot.needs_samples(key, claim)
+                || claim.has_saved_set
                 || warned.contains(&claim.uid)
                 || snapshot.member(key, claim).is_some_and(follows_source)
         });
@@ -154,6 +155,11 @@ impl<'a> Meter<'a> {
             return Err(error.clone().into());
         }
         self.choose_claims();
+        let claims = self.facts.claims.objects.all();
+        if claims.values().any(|it| it.class.is_some()) {
+            (self.follower).start(&mut self.facts, |it| &mut it.attributes_classes);
+            self.follower.until_listed(&mut self.facts).await;
+        }
         let found = match source {
             Source::Kubelets(limit) => self.ask_kubelets(*limit).await,
             Source::Prometheus(server) => server.ask(self.namespace, &self.facts).await?,
@@ -308,7 +314,7 @@ impl<'a> Meter<'a> {
                 path::object(&path::core(Some(name.namespace()), "pods"), name.name()),
                 path::escape(container)
             );
-            let log = client.bytes(&url).await.ok()?;
+            let log = client.bytes(&url, 1 << 20).await.ok()?;
             Some((
                 key.clone(),
                 wording::line_about_space(&String::from_utf8_lossy(&log)).is_some(),

@@ -107,9 +107,10 @@ async fn carry_out(
     if options.dry_run.is_some() {
         return Ok(());
     }
-    let asks = !options.yes && !plan.sets.is_empty();
+    let needs_person = plan.sets.iter().any(|(it, _)| it.doubt().is_some());
+    let asks = needs_person || (!options.yes && !plan.sets.is_empty());
     if asks {
-        confirm()?;
+        confirm(needs_person)?;
     }
     let (mut signals, shield) = Signals::listen()?;
     if !options.yes && !asks && !findings.warnings.is_empty() && std::io::stderr().is_terminal() {
@@ -151,10 +152,11 @@ async fn carry_out(
     })
 }
 
-fn confirm() -> Result<(), Stop> {
+fn confirm(needs_person: bool) -> Result<(), Stop> {
     match terminal::confirm("\nGo on?")? {
         Some(true) => Ok(()),
         Some(false) => Err(NOTHING_CHANGED.into()),
+        None if needs_person => Err("a person must check that manifest and answer on a terminal, even with --yes. Nothing was changed".into()),
         None => Err("--update-template asks first, and there is no terminal; pass --yes. Nothing was changed".into()),
     }
 }

@@ -27,7 +27,7 @@ pub fn plan(cluster: &Cluster, plan: &ResizePlan, options: &Options) -> String {
             replacer
                 .describe(template)
                 .iter()
-                .map(|it| terminal::wrap("", it, terminal::width())),
+                .map(|it| terminal::wrap("", &text::printable(it), terminal::width())),
         );
     }
     lines.join("\n")

@@ -99,7 +99,8 @@ pub async fn review<'a>(cluster: &'a Cluster, options: &Options) -> Result<Resiz
         .await?;
         let needs = Needs {
             storage_classes: true,
-            classes: options.class.is_some(),
+            classes: options.class.is_some()
+                || changing.iter().any(|it| it.claim.modify.current.is_some()),
             leases: !options.skip_leader_check,
             quotas: true,
             pods: options.asks_for_size(),
@@ -178,6 +179,7 @@ async fn review_claims(
         claims: &claims,
         sets: &selection.sets,
         classes: &facts.storage_classes.objects,
+        attributes_classes: &facts.classes.objects,
         quotas: &facts.quotas.objects,
         pods: &facts.pods.objects,
         guards: &Guards::new(),

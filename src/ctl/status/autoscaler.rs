@@ -1,7 +1,7 @@
 //! Adds to a claim's report what the autoscaler has decided, said and done. It reads nothing.
 
 use crate::{
-    autoscaler::policy::{ClaimSummary, Need, Obstacle, Room, URGENT_FROM, Verdict, is_forecast},
+    autoscaler::policy::{ClaimSummary, Need, Obstacle, Room, URGENT_FROM, Verdict},
     ctl::{
         cluster::ClusterFlags,
         explain::Report,
@@ -76,9 +76,8 @@ pub fn add(report: &mut Report, item: &Item, room: &Room, facts: &Facts, flags: 
 /// Whether the claim is full, or soon will be, and cannot grow.
 pub fn is_blocked(item: &Item, facts: &Facts) -> bool {
     let is_measured = item.sample().is_some();
-    let is_warned = warning(item, facts).is_some_and(|it| {
-        !is_measured || item.is_over(URGENT_FROM.into()) || is_forecast(&it.message)
-    });
+    let is_warned = warning(item, facts)
+        .is_some_and(|it| !is_measured || item.is_over(URGENT_FROM.into()) || it.is_forecast);
     is_warned || item.verdict.as_deref().map(Verdict::unmet_need) == Some(Need::Urgent)
 }
 

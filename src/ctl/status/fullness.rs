@@ -72,7 +72,7 @@ fn trouble(report: &Report, item: &Item, is_blocked: bool, room: &Room) -> Optio
 
     let crash_loop = item.crash_loop.filter(|_| item.is_unmeasured || is_full);
     let (state, explanation, lead) = if let Some(crash_loop) = crash_loop {
-        let is_known = is_full || crash_loop.lacked_space == Some(true);
+        let is_known = is_full || crash_loop.blames_volume;
         let lead = if is_known {
             ""
         } else {

@@ -7,18 +7,12 @@ mod sources;
 mod view;
 
 use super::{
-    cluster::{
-        Cluster, Target, Targets,
-        appliers::Appliers,
-        follow::Mode,
-        selection::{Selected, select},
-    },
+    cluster::{Cluster, Target, Targets, appliers::Appliers, follow::Mode, selection::select},
     explain::{Report, State, Survey, WhichClaims, render},
     meter::{self, Facts, Item, Meter, Source},
     resize::{self, Remark, Remarks},
 };
 use crate::{
-    autoscaler::policy::tells_of_refusal,
     ctl::{
         Error,
         terminal::{self, Output, output},
@@ -67,10 +61,6 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
                 let blocked = items.filter(|it| autoscaler::is_blocked(it, &meter.facts));
                 troubled = blocked.map(|it| it.key.clone()).collect();
             }
-            let claims = meter.facts.claims.objects.all().iter();
-            notes.extend(
-                claims.filter_map(|(key, it)| Some(sets::saved_on(key, it.saved_set.as_ref()?))),
-            );
         }
         match &targets.selector {
             Some(selector) => WhichClaims::Matching(selector.clone()),
@@ -88,10 +78,6 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
                     .flat_map(|set| sets::differences(set, &selection)),
             );
         }
-        if targets.set_names().next().is_none() {
-            let saved = selection.claims.iter().map(Selected::summary);
-            notes.extend(saved.filter_map(|(key, it)| Some(sets::saved_on(&key, &*it.saved_set?))));
-        }
         order = selection.keys();
         match mode {
             Mode::Once => {
@@ -103,6 +89,11 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
             Mode::Follow => WhichClaims::Named(order.clone()),
         }
     };
+    if targets.set_names().next().is_none() {
+        let claims = meter.facts.claims.objects.all().iter();
+        let holders = claims.filter(|(_, it)| it.has_saved_set);
+        notes.extend(holders.map(|(key, _)| sets::saved_on(key, &meter.facts)));
+    }
     let mut survey = Survey::start(cluster, targets.namespace(cluster), claims, mode).await?;
     survey.complete().await?;
     if survey.facts.claims.objects.is_empty() && !targets.all_namespaces {
@@ -196,7 +187,7 @@ fn add_stats(report: &mut Report, facts: &Facts, cluster: &Cluster) -> Option<Re
     // The autoscaler knows of limits that this command cannot see, such as a LimitRange.
     if report.advice.command.is_some()
         && report.state == State::CannotGrow
-        && autoscaler::warning(&item, facts).is_some_and(|it| tells_of_refusal(&it.message))
+        && autoscaler::warning(&item, facts).is_some_and(|it| it.refuses_anyone)
     {
         report.advice.command = None;
         report.advice.next_step = Some(

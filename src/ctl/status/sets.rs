@@ -3,9 +3,10 @@
 use crate::{
     ctl::{
         cluster::selection::Selection,
+        meter::Facts,
         resize::{Remark, Unfinished, update_template},
     },
-    model::{ObjectKey, StatefulSet},
+    model::{Member, ObjectKey, StatefulSet, annotation::SAVED_SET},
 };
 use std::path::Path;
 
@@ -65,7 +66,7 @@ pub fn unfinished(unfinished: &Unfinished, folder: Option<&Path>) -> Remark {
     let name = key.name();
     let text = match unfinished.is_absent {
         true => format!(
-            "StatefulSet {name} does not exist: an interrupted resize saved it in {places}. To finish, run:"
+            "StatefulSet {name} does not exist. It seems that an interrupted resize saved it in {places}. To finish, run:"
         ),
         false => format!(
             "A resize of StatefulSet {name} was interrupted, and saved it in {places}. To finish, run:"
@@ -74,12 +75,33 @@ pub fn unfinished(unfinished: &Unfinished, folder: Option<&Path>) -> Remark {
     Remark::new(text).run(update_template(key, folder))
 }
 
-/// For a claim that holds its set's manifest.
-pub fn saved_on(claim: &ObjectKey, set: &StatefulSet) -> Remark {
-    let text = format!(
-        "A resize is replacing StatefulSet {}, and has saved it on the PVC {}. If that was interrupted, finish it:",
-        set.name(),
+/// For a claim that has a saved set. Anyone who may edit the claim can write that, so the set's name
+/// comes from elsewhere.
+pub fn saved_on(claim: &ObjectKey, facts: &Facts) -> Remark {
+    let key = |name: &str| ObjectKey::new(claim.namespace(), name);
+    let names: Vec<_> = Member::possible_sets(claim).collect();
+    let is_known = |name: &&&str| {
+        let is_its_pod =
+            |pod: &ObjectKey| pod.name().rsplit_once('-').is_some_and(|it| it.0 == **name);
+        facts
+            .sets
+            .objects
+            .get(&key(name))
+            .is_some_and(|it| it.member(claim).is_some())
+            || facts.pods.objects.of(claim).any(|(pod, _)| is_its_pod(pod))
+    };
+    let only = names.first().filter(|_| names.len() == 1);
+    let start = format!(
+        "The PVC {} has the annotation {SAVED_SET}, in which resize saves a StatefulSet while it replaces it.",
         claim.name()
     );
-    Remark::new(text).run(update_template(&set.key, None))
+    match names.iter().find(is_known).or(only) {
+        Some(name) => Remark::new(format!(
+            "{start} If such a run was interrupted, this checks the copy and finishes it:"
+        ))
+        .run(update_template(&key(name), None)),
+        None => Remark::new(format!(
+            "{start} If such a run was interrupted, run resize sts/NAME --update-template with that StatefulSet's name. Otherwise remove the annotation."
+        )),
+    }
 }

@@ -136,6 +136,7 @@ fn note(item: &Item) -> String {
     }
     match &item.reading {
         Err(StatsError::NodeFailed(_)) => "node failed".into(),
+        Err(StatsError::Ambiguous) => "ambiguous series".into(),
         Err(StatsError::BlockVolume) => "block volume".into(),
         Err(StatsError::NoStatistics) => "no statistics".into(),
         Err(stats_error) => stats_error.to_string(),

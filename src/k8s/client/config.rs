@@ -157,13 +157,10 @@ pub enum KubeletTrust {
 }
 
 impl Connected {
-    /// Makes pools that reach kubelets directly. They carry the credentials for the API server,
-    /// unless each request `brings_token`.
-    pub fn kubelets(&self, trust: KubeletTrust, brings_token: bool) -> Connect {
+    /// Makes pools that reach kubelets directly. They carry no credentials.
+    pub fn kubelets(&self, trust: KubeletTrust) -> Connect {
         self.pools.of(Peer::Kubelets, move |config| {
-            if brings_token {
-                config.auth_info = Default::default();
-            }
+            config.auth_info = Default::default();
             config.proxy_url = None;
             config.tls_server_name = None;
             config.accept_invalid_certs = matches!(trust, KubeletTrust::Anyone);

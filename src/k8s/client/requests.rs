@@ -4,7 +4,7 @@ use super::{
     ApiError, Connect, Permit, Rate, TermEnded, found,
     path::escape,
     throttle::Throttle,
-    transport::{Chunks, Transport, collect},
+    transport::{Chunks, Transport, collect, collect_within},
     wire::{self, Decode},
 };
 use crate::{model::Priority, telemetry::Metrics};
@@ -187,11 +187,11 @@ impl Client {
     }
 
     /// A body that is no Kubernetes object, such as a kubelet's. It is not rate limited.
-    pub async fn bytes(&self, url: &str) -> Result<Bytes, ApiError> {
+    pub async fn bytes(&self, url: &str, limit: usize) -> Result<Bytes, ApiError> {
         let request = http::Request::get(url).body(Body::empty());
         let request = request.map_err(|error| ApiError::status(400, &error.to_string()))?;
         let response = self.0.transport.send(request, || Ok(())).await?;
-        collect(response.into_body()).await
+        collect_within(limit, response.into_body()).await
     }
 
     /// How long to ask a watch to last. HTTP/2 pings find a dead connection. Without them, only a

@@ -151,11 +151,17 @@ async fn refusal(path: &str, response: Response<Chunks>) -> ApiError {
 }
 
 /// A whole answer, of bounded size.
-pub async fn collect(mut chunks: Chunks) -> Result<Bytes, ApiError> {
+pub async fn collect(chunks: Chunks) -> Result<Bytes, ApiError> {
+    collect_within(wire::MAX_OBJECT_BYTES, chunks).await
+}
+
+pub async fn collect_within(limit: usize, mut chunks: Chunks) -> Result<Bytes, ApiError> {
     let mut all = BytesMut::new();
     while let Some(chunk) = chunks.try_next().await? {
         all.extend_from_slice(&chunk);
-        wire::check_size(all.len() as u64)?;
+        if all.len() > limit {
+            return Err(ApiError::Malformed(format!("it exceeds {limit} bytes")));
+        }
     }
     Ok(all.freeze())
 }

@@ -204,10 +204,14 @@ fn object(event: &Event) -> Value {
         uid,
         component,
     } = &event.subject;
+    let mut metadata = json!({"name": name(event), "namespace": namespace(event)});
+    for mark in &event.notice.marks {
+        metadata["annotations"][mark] = "true".into();
+    }
     json!({
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"name": name(event), "namespace": namespace(event)},
+        "metadata": metadata,
         "involvedObject": {
             "apiVersion": api_version,
             "kind": kind,

@@ -37,10 +37,13 @@ pub async fn through_proxy<'a>(
 ) -> Result<Summary, StatsError> {
     let body = async {
         let url = format!("{}/proxy/{ROUTE}", path::node(node));
-        client.bytes(&url).await.map_err(|error| match error {
-            error if error.is_forbidden() => StatsError::Forbidden("get nodes/proxy".into()),
-            error => failed(node, &error.to_string()),
-        })
+        client
+            .bytes(&url, MAX_BYTES)
+            .await
+            .map_err(|error| match error {
+                error if error.is_forbidden() => StatsError::Forbidden("get nodes/proxy".into()),
+                error => failed(node, &error.to_string()),
+            })
     };
     read(node, claims, limit, body).await
 }
@@ -49,7 +52,7 @@ pub async fn through_proxy<'a>(
 #[derive(Clone)]
 pub struct Kubelets {
     client: kube::Client,
-    authorization: Option<HeaderValue>,
+    authorization: HeaderValue,
 }
 
 impl Kubelets {
@@ -75,11 +78,9 @@ impl Kubelets {
 
     async fn fetch(&self, node: &str, address: &str) -> Result<Bytes, StatsError> {
         // The URL's user is not sent. It tells the connector a name that the certificate may have.
-        let mut request = http::Request::get(format!("https://{node}@{address}/{ROUTE}"));
-        if let Some(token) = &self.authorization {
-            request = request.header(header::AUTHORIZATION, token);
-        }
-        let request = request.body(Body::empty());
+        let request = http::Request::get(format!("https://{node}@{address}/{ROUTE}"))
+            .header(header::AUTHORIZATION, &self.authorization)
+            .body(Body::empty());
         let request = request.map_err(|error| failed(node, &error.to_string()))?;
         let response = self.client.send(request).await;
         let response = response.map_err(|error| failed(node, &unreachable(error.into())))?;

@@ -21,14 +21,13 @@ use tokio::time::Instant;
 const LIFE: Duration = Duration::from_secs(600);
 
 pub struct Token {
-    /// With none, kubelets get the client's own credentials.
-    account: Option<ObjectKey>,
+    account: ObjectKey,
     /// With when it was asked for.
     current: Option<(HeaderValue, Instant)>,
 }
 
 impl Token {
-    pub fn new(account: Option<ObjectKey>) -> Self {
+    pub fn new(account: ObjectKey) -> Self {
         Self {
             account,
             current: None,
@@ -36,30 +35,29 @@ impl Token {
     }
 
     /// The value of `Authorization`. One that cannot be renewed is used for as long as it lasts.
-    pub(super) async fn header(&mut self, client: &Client) -> Result<Option<HeaderValue>, String> {
-        let Some(account) = &self.account else {
-            return Ok(None);
+    pub(super) async fn header(&mut self, client: &Client) -> Result<HeaderValue, String> {
+        let younger_than = |age| {
+            let current = self
+                .current
+                .as_ref()
+                .filter(|(_, since)| since.elapsed() < age);
+            current.map(|(header, _)| header.clone())
         };
-        let age = self
-            .current
-            .as_ref()
-            .map_or(LIFE, |(_, since)| since.elapsed());
-        if age >= LIFE / 2 {
-            let asked = Instant::now();
-            match request(client, account).await {
-                Ok(header) => self.current = Some((header, asked)),
-                Err(_) if age < LIFE => {}
-                Err(error) => {
-                    let permission = Permission {
-                        namespace: Some(account.namespace().into()),
-                        name: Some(account.name().into()),
-                        ..Permission::core("create", "serviceaccounts/token")
-                    };
-                    return Err(permission.explain(&error));
-                }
-            }
+        if let Some(header) = younger_than(LIFE / 2) {
+            return Ok(header);
         }
-        Ok(self.current.as_ref().map(|(header, _)| header.clone()))
+        let asked = Instant::now();
+        match request(client, &self.account).await {
+            Ok(header) => Ok(self.current.insert((header, asked)).0.clone()),
+            Err(error) => younger_than(LIFE).ok_or_else(|| {
+                let permission = Permission {
+                    namespace: Some(self.account.namespace().into()),
+                    name: Some(self.account.name().into()),
+                    ..Permission::core("create", "serviceaccounts/token")
+                };
+                permission.explain(&error)
+            }),
+        }
     }
 }
 

@@ -198,7 +198,9 @@ impl Context {
         let mut work = self.work.lock();
         let entry = work.entry(claim);
         for notice in entry.state.take_notices() {
-            let Notice { reason, message } = &notice;
+            let Notice {
+                reason, message, ..
+            } = &notice;
             if reason.is_warning() {
                 warn!(parent: None, claim = %claim.key, %reason, "{message}");
             } else {

@@ -83,3 +83,78 @@ async fn the_node_is_read_when_the_container_starts() {
         .await;
     assert_eq!(pvc.until_raised_from("100Gi").await, "112Gi");
 }
+
+#[tokio::test]
+async fn a_message_counts_only_if_the_application_wrote_it_and_it_can_only_mean_the_claim() {
+    let scene = scene().await;
+    let node = Node::start(&scene, "a").await;
+    let bare = "OSError: [Errno 28] No space left on device";
+    let (scratch, settings) = (
+        json!({"name": "tmp", "emptyDir": {}}),
+        json!({"name": "etc", "configMap": {"name": "a"}}),
+    );
+    let key_quota =
+        "unable to join session keyring: unable to create session key: disk quota exceeded";
+    let cases = [
+        ("Error", bare.into(), &settings, true),
+        ("Error", format!("{bare}: '/data/wal'"), &scratch, true),
+        (
+            "Error",
+            "/bin/app: write /data/watchers: no space left on device".into(),
+            &scratch,
+            true,
+        ),
+        ("Error", bare.into(), &scratch, false),
+        (
+            "Error",
+            format!("{bare}: '/tmp/a' -> '/data/a'"),
+            &scratch,
+            false,
+        ),
+        (
+            "Error",
+            format!("{bare}: '/data/a' -> '/root/a'"),
+            &settings,
+            false,
+        ),
+        (
+            "Error",
+            "ENOSPC: System limit for number of file watchers reached".into(),
+            &settings,
+            false,
+        ),
+        ("StartError", key_quota.into(), &settings, false),
+        ("StartError", bare.into(), &settings, false),
+    ];
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    let check = async |(at, (reason, message, other, grows)): (
+        usize,
+        (&str, String, &serde_json::Value, bool),
+    )| {
+        let pvc = scene.claim(&format!("case-{at}"), "100Gi").await;
+        let volumes = [pvc.as_pod_volume(), other.clone()];
+        let pod = scene.app_with(&pvc.name, Some(&node.name), &volumes).await;
+        scene.crash_for(reason, &pod, &message).await;
+        pvc.annotate("max-size", "1Ti").await;
+        if grows {
+            assert_eq!(pvc.until_raised_from("100Gi").await, "112Gi");
+        } else {
+            pvc.until_warning("keeps crashing").await;
+            assert_eq!(requests(&[pvc]).await, ["100Gi"], "{message}");
+        }
+    };
+    futures::future::join_all(cases.into_iter().enumerate().map(check)).await;
+}
+
+#[tokio::test]
+async fn a_message_does_not_outweigh_stats_from_after_the_crash() {
+    let scene = scene().await;
+    let node = Node::start(&scene, "a").await;
+    let (pvc, _) = crashing(&scene, &node, "data", "No space left on device").await;
+    node.report(&pvc, Usage::of("100Gi", 5));
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    node.until_asked_again().await;
+    node.leave_out(&pvc);
+    pvc.until_warning("keeps crashing").await;
+    assert_eq!(requests(&[pvc]).await, ["100Gi"]);
+}

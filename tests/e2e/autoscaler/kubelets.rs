@@ -1,6 +1,6 @@
 //! What kubelets get from the autoscaler, and what it takes from them.
 
-use crate::e2e::{autoscaler::growth::enrolled, program, scene};
+use crate::e2e::{autoscaler::growth::enrolled, program, scene, user::User};
 use serde_json::json;
 use testbed::{
     audit::Audit,
@@ -9,6 +9,7 @@ use testbed::{
     pki::Spec,
     process,
     scene::Scene,
+    wait,
 };
 
 #[tokio::test]
@@ -93,4 +94,23 @@ async fn a_new_installation_that_can_read_no_kubelet_is_not_ready() {
         .await;
     testbed::wait::until_true("a probe", || node.asked() > 0).await;
     trusting.until_route("/readyz", 200, "").await;
+}
+
+#[tokio::test]
+async fn with_default_flags_a_kubelet_gets_no_token_and_is_asked_through_the_api_server() {
+    let scene = scene().await;
+    let node = Node::start(&scene, "a").await;
+    enrolled(&scene, &node, "data", 95).await;
+    let line = format!("autoscaler --dry-run --namespace={}", scene.name);
+    let admin = User::admin(&scene).await;
+    let relay = admin.through_relay(&scene).await;
+    relay.proxy_to(std::slice::from_ref(&node));
+    let running = admin.spawn(&line);
+    wait::until_true("a step", || running.log().contains("Growing from 100Gi")).await;
+
+    let rule = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]});
+    let running = User::with(&scene, None, rule).await.spawn(&line);
+    let advice = "pass --kubelet-service-account";
+    wait::until_true("its advice", || running.log().contains(advice)).await;
+    assert_eq!(node.tokens(), [""; 0]);
 }

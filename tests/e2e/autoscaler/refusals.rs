@@ -1,6 +1,10 @@
 //! Steps that admission or the provider refuses.
 
-use crate::e2e::{autoscaler::growth::enrolled, scene};
+use crate::e2e::{
+    autoscaler::growth::enrolled,
+    scene,
+    user::{User, follow_advice},
+};
 use serde_json::json;
 use testbed::{
     driver::{Code, Reply},
@@ -81,4 +85,38 @@ async fn a_write_that_keeps_failing_gets_a_warning_and_a_series_and_is_made_in_t
         .await;
     autoscaler.relay().heal();
     assert_eq!(pvc.until_raised_from("100Gi").await, "150Gi");
+}
+
+#[tokio::test]
+async fn status_keeps_its_command_when_only_the_autoscaler_is_forbidden() {
+    let scene = scene().await;
+    let node = Node::start(&scene, "a").await;
+    let pvc = enrolled(&scene, &node, "data", 95).await;
+    let _autoscaler = scene.autoscaler_without("writes").await.lead().await;
+    pvc.until_warning("the API server refused the step").await;
+    let user = User::admin(&scene).await;
+    let relay = user.through_relay(&scene).await;
+    relay.proxy_to(std::slice::from_ref(&node));
+    follow_advice(&scene, &user.until_state("data", "CannotGrow").await).await;
+    assert_eq!(request(&pvc.get().await), "150Gi");
+}
+
+#[tokio::test]
+async fn a_disk_whose_attributes_class_changed_its_type_has_that_types_limit() {
+    let scene = scene().await;
+    let node = Node::start(&scene, "a").await;
+    super::growth::on_ebs(&scene).await;
+    let class = json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttributesClass", "metadata": {"name": scene.name},
+        "driverName": "ebs.csi.aws.com", "parameters": {"type": "io1"},
+    });
+    scene.api.create(&class).await;
+    let pvc = scene.claim("data", "16Ti").await;
+    pvc.set_status(json!({"currentVolumeAttributesClassName": scene.name}))
+        .await;
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    node.mount(&scene, &pvc, testbed::node::Usage::of("16Ti", 99))
+        .await;
+    pvc.annotate("max-size", "60Ti").await;
+    pvc.until_warning("beyond 16Ti").await;
 }

@@ -8,6 +8,7 @@ mod fullness;
 mod oddities;
 mod replacement;
 pub mod resize;
+mod saved_copy;
 mod status;
 mod targets;
 mod template;

@@ -217,7 +217,7 @@ async fn a_passing_refusal_or_failure_of_the_create_is_tried_again() {
 }
 
 #[tokio::test]
-async fn a_claim_keeps_its_sets_ceiling_while_the_set_is_absent() {
+async fn a_claim_does_not_pass_its_sets_ceiling_while_the_set_is_absent() {
     let annotations = json!({"csi-resizer/max-size": "1Gi"});
     let db = Database::new(json!({"metadata": {"annotations": annotations}}), &[]).await;
     let (scene, node) = (&db.scene, Node::start(&db.scene, "a").await);
@@ -237,7 +237,9 @@ async fn a_claim_keeps_its_sets_ceiling_while_the_set_is_absent() {
     db.claims[2].request("2Gi").await;
     leave_deleted(&user, &relay, "resize sts/db --update-template --yes").await;
     let restarted = scene.autoscaler().await.args(["--dry-run"]).start();
-    restarted.until_logged("its ceiling of 1Gi").await;
+    restarted
+        .until_logged("a resize seems to be replacing it")
+        .await;
     node.until_asked_again().await;
     assert!(running.storage_writes().is_empty());
     assert_eq!(request(&db.claims[1].get().await), "1Gi");

@@ -33,9 +33,13 @@ pub struct Replica {
 impl Replica {
     pub fn start(world: &Shared) -> Self {
         let Ok(Invocation::Autoscaler(settings)) = cli::parse(
-            ["autoscaler", "--leader-election=false"]
-                .map(Into::into)
-                .into(),
+            [
+                "autoscaler",
+                "--leader-election=false",
+                "--kubelet-service-account=reader",
+            ]
+            .map(Into::into)
+            .into(),
         ) else {
             panic!("bad flags")
         };
@@ -142,6 +146,10 @@ async fn serve(world: &Shared, url: &http::Uri, body: Value) -> (u16, BoxStream<
                 .summary(node)
                 .map_or(status(500), |it| (200, it.to_string().into()))
         }
+        ["token", ..] => (
+            200,
+            r#"{"spec": {"audiences": []}, "status": {"token": "t"}}"#.into(),
+        ),
         ["events", ..] => world.record_event(None, &body),
         [name, "events", ..] => world.record_event(Some(name), &body),
         [name, "persistentvolumeclaims", ..] => world.patch_claim(name.parse().unwrap(), &body),

@@ -149,18 +149,15 @@ fn a_managed_claim_is_told_at_enrolment_and_left_until_it_is_handed_over() {
 }
 
 #[test]
-fn while_its_set_is_absent_a_claim_follows_the_saved_set_or_else_waits() {
-    for (ceiling, outcome) in [
-        ("100Gi", "Ceiling"),
-        ("off", "NotEnrolled"),
-        ("105Gi", "105Gi"),
-    ] {
-        let mut scene = Scene::using(95.0);
-        annotate(&mut scene.set.metadata, "max-size", ceiling);
-        let mut holder = summary("wal-db-0", 1, &Value::Null);
-        holder.saved_set = Some(std::mem::take(&mut scene.set).into());
-        assert!(scene.message().contains("its StatefulSet does not exist"));
-        (scene.siblings).set(ObjectKey::new("ns", "wal-db-0"), Some(holder.into()));
+fn while_its_set_is_being_replaced_a_claim_waits_though_it_is_handed_over() {
+    let mut scene = Scene::using(95.0);
+    scene.set = StatefulSet::default();
+    assert!(scene.message().contains("its StatefulSet does not exist"));
+    scene.annotate("handed-over", "true");
+    for (holder, outcome) in [("wal-other-0", "110Gi"), ("wal-db-0", "Managed")] {
+        let saved = json!({"annotations": {"csi-resizer/saved-statefulset": "anything"}});
+        let claim = summary(holder, 1, &saved);
+        (scene.siblings).set(ObjectKey::new("ns", holder), Some(claim.into()));
         assert_eq!(scene.outcome(), outcome);
     }
 }

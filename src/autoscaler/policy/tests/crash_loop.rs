@@ -108,3 +108,18 @@ fn a_rate_from_before_a_long_crash_loop_earns_no_step() {
     scene.crash(false);
     assert_eq!(scene.outcome(), "CrashLoop");
 }
+
+#[test]
+fn a_message_earns_no_step_once_stats_from_after_a_crash_have_shown_room() {
+    let mut scene = Scene::using(5.0);
+    scene.crash(true);
+    scene.measure(5.0);
+    scene.now += MINUTE;
+    scene.read(Err(StatsError::NoStatistics));
+    for hours in [0, 0, 5] {
+        assert_eq!(scene.decision().write, None);
+        scene.now += hours * HOUR;
+        scene.crash(true);
+        assert_eq!(scene.outcome(), "CrashLoop");
+    }
+}

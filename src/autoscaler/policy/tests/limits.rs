@@ -4,7 +4,8 @@ use super::*;
 
 fn on(provisioner: &str, disk_type: &str, size: i64) -> Scene {
     let mut scene = Scene::new();
-    (scene.class.provisioner, scene.class.disk_type) = (provisioner.into(), disk_type.into());
+    scene.class.provisioner = provisioner.into();
+    scene.class.parameters = [("type".into(), disk_type.into())].into();
     scene.resize(size);
     scene
 }
@@ -81,7 +82,7 @@ fn a_step_on_gce_lasts_until_the_next_is_allowed() {
     scene.step();
     scene.measure(1400.0);
     assert!(scene.message().contains("limit is 1 change in 6 hours"));
-    scene.class.disk_type = "pd-ssd".into();
+    scene.class.parameters = [("type".into(), "pd-ssd".into())].into();
     assert_eq!(scene.decision().verdict.as_str(), "Growing");
 }
 
@@ -94,7 +95,7 @@ fn an_azure_disk_grows_up_to_its_boundary() {
             .message()
             .contains("beyond 4095Gi while it is attached")
     );
-    scene.class.disk_type = "premiumv2_lrs".into();
+    scene.class.parameters = [("skuname".into(), "PremiumV2_LRS".into())].into();
     assert_eq!(scene.outcome(), "4505Gi");
 }
 
@@ -127,4 +128,76 @@ fn a_step_that_the_provider_refuses_for_its_size_is_halved_and_stays_one_change(
 fn another_driver_has_no_limits() {
     let mut scene = on("csi.example.com", "", 100);
     assert!(scene.run(20, |_| f64::MAX).len() > 6);
+}
+
+#[test]
+fn a_disks_limits_follow_the_type_that_its_attributes_class_gave_it() {
+    let (azure, ebs) = ("disk.csi.azure.com", in_tree::AWS_EBS);
+    for (provisioner, size, first, applied, outcome) in [
+        (
+            azure,
+            4095,
+            "Premium_LRS",
+            Some(("skuName", "PremiumV2_LRS")),
+            "Growing",
+        ),
+        (
+            azure,
+            4095,
+            "Premium_LRS",
+            Some(("DiskIOPSReadWrite", "5000")),
+            "ProviderLimit",
+        ),
+        (azure, 4095, "Premium_LRS", None, "Growing"),
+        (ebs, 16384, "gp2", Some(("type", "gp3")), "Growing"),
+        (ebs, 16384, "gp3", Some(("type", "io1")), "ProviderLimit"),
+        (ebs, 16384, "gp2", Some(("iops", "5000")), "ProviderLimit"),
+    ] {
+        let mut scene = on(provisioner, first, size);
+        scene.annotate("max-size", "60Ti");
+        scene.claim.class = Some("fast".into());
+        scene.attributes_class = applied.map(|(key, value)| AttributesClass {
+            name: "fast".into(),
+            driver: provisioner.into(),
+            parameters: [(key.into(), value.into())].into(),
+        });
+        scene.measure(size as f64);
+        assert_eq!(
+            scene.decision().verdict.as_str(),
+            outcome,
+            "{first} {applied:?}"
+        );
+    }
+}
+
+#[test]
+fn a_dynamic_gce_disk_is_sized_as_a_hyperdisk_and_never_held_back_as_one() {
+    let steps = |disk_type| {
+        let mut scene = on("pd.csi.storage.gke.io", disk_type, 100);
+        scene.run(180, |minute| 60.0 + minute * 3.0)
+    };
+    let (dynamic, hyperdisk) = (steps("dynamic"), steps("hyperdisk-balanced"));
+    assert_eq!((&dynamic[..2], hyperdisk.len()), (&hyperdisk[..], 2));
+    assert!(
+        dynamic.len() > 2 && dynamic != steps("pd-balanced"),
+        "{dynamic:?}"
+    );
+}
+
+#[test]
+fn a_bad_annotation_leaves_a_full_claim_as_urgent_as_it_was() {
+    for (provisioner, need) in [
+        ("file.csi.azure.com", Need::Urgent),
+        ("nfs.csi.k8s.io", Need::None),
+    ] {
+        // Azure gives no premium share less than 100Gi.
+        let mut scene = on(provisioner, "", 10);
+        scene.annotate("max-sise", "1Ti");
+        scene.measure_with(0.0, |it| it.bytes = VolumeStats::full(100 * GIB).bytes);
+        let verdict = scene.decision().verdict;
+        assert_eq!(
+            (verdict.as_str(), verdict.unmet_need()),
+            ("InvalidAnnotation", need)
+        );
+    }
 }

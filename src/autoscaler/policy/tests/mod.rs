@@ -6,11 +6,12 @@ mod evidence;
 mod guard;
 mod limits;
 mod sizing;
+mod untrusted;
 
 use super::*;
 use crate::model::{
-    Amounts, FieldManager, Fingerprint, Metadata, Mount, Mounts, ObjectKey, PodSummary, Quota,
-    StatefulSet, StatsError, StorageClass, VolumeStats,
+    Amounts, AttributesClass, FieldManager, Fingerprint, Metadata, Mount, Mounts, ObjectKey,
+    PodSummary, Quota, StatefulSet, StatsError, StorageClass, VolumeStats,
     fixtures::{gib, pair},
     guard::Guard,
     in_tree,
@@ -22,6 +23,7 @@ struct Scene {
     siblings: ClaimIndex,
     set: StatefulSet,
     class: StorageClass,
+    attributes_class: Option<AttributesClass>,
     quota: Option<Quota>,
     pod: PodSummary,
     seen: Observations,
@@ -66,6 +68,7 @@ impl Scene {
                 allows_expansion: true,
                 ..StorageClass::default()
             },
+            attributes_class: None,
             quota: None,
             pod: PodSummary {
                 id: Fingerprint::of("pod"),
@@ -190,6 +193,11 @@ impl Scene {
             claims: &self.siblings,
             sets: &[(self.set.key.clone(), self.set.clone())].into(),
             classes: &[(class, self.class.clone())].into(),
+            attributes_classes: &self
+                .attributes_class
+                .iter()
+                .map(|it| (ObjectKey::new("", &it.name), it.clone()))
+                .collect(),
             quotas: &quotas.into_iter().collect(),
             pods: &pods,
             guards: &self.guard.map(|it| ("ns".into(), it)).into_iter().collect(),

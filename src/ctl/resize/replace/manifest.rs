@@ -2,7 +2,8 @@
 //! nothing.
 
 use super::TemplateEdit;
-use crate::model::{Metadata, SavedSet, StatefulSet, Uid, json, manager::ownership::FIELD_MANAGER};
+use crate::model::{Metadata, StatefulSet, Uid, json, manager::ownership::FIELD_MANAGER};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 const POLICY: &str = "persistentVolumeClaimRetentionPolicy";
@@ -15,7 +16,12 @@ const HIGH_PARTITION: u64 = 1_000_000_000;
 /// A create by either makes it the manager of every field.
 const CREATORS: [&str; 2] = [FIELD_MANAGER, "kubectl-create"];
 
-#[derive(Clone, Debug, PartialEq)]
+/// In a manifest's status, which a create ignores, the condition that lists its claims' UIDs.
+const CLAIMS: &str = "csi-resizer/claims";
+/// With `managedFields`, all of a set's metadata that is saved.
+const SAVED_METADATA: [&str; 5] = ["name", "namespace", "uid", "labels", "annotations"];
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Manifest(pub Value);
 
 /// A merge patch of a set, and the spec that it must leave.
@@ -58,6 +64,52 @@ impl Manifest {
         !self.0["metadata"]["deletionTimestamp"].is_null()
     }
 
+    /// The UIDs of its claims when it was saved. None are in a manifest that 0.2.0 saved.
+    pub fn claims(&self) -> Vec<&str> {
+        let conditions = json::items(&self.status()["conditions"]).iter();
+        let ours = conditions.filter(|it| it["type"] == CLAIMS);
+        ours.flat_map(|it| json::text(&it["message"]).split_whitespace())
+            .collect()
+    }
+
+    /// Whether a saved one has what the steps rely on.
+    pub fn is_well_formed(&self) -> bool {
+        let is_map =
+            |pointer| (self.0.pointer(pointer)).is_none_or(|it| it.is_object() || it.is_null());
+        let maps = [
+            "/metadata/annotations",
+            "/spec/updateStrategy",
+            "/spec/updateStrategy/rollingUpdate",
+        ];
+        self.0["kind"] == "StatefulSet"
+            && !self.uid().is_empty()
+            && !self.set().templates.is_empty()
+            && maps.into_iter().all(is_map)
+    }
+
+    /// An owner or a finalizer, for example, is never saved.
+    pub fn has_only_saved_metadata(&self) -> bool {
+        let mut fields = self.0["metadata"].as_object().into_iter().flatten();
+        fields.all(|(it, _)| it == "managedFields" || SAVED_METADATA.contains(&it.as_str()))
+    }
+
+    /// For a person to check.
+    pub fn lines(&self) -> Vec<String> {
+        let mut shown = json!({"metadata": self.0["metadata"], "spec": self.spec()});
+        json::remove(&mut shown["metadata"], "managedFields");
+        format!("{shown:#}").lines().map(String::from).collect()
+    }
+
+    /// Why its pods might not outlast a replacement, if so.
+    pub fn unknown_strategy(&self) -> Option<String> {
+        let strategy = self.spec()["updateStrategy"]["type"].as_str();
+        let unknown = strategy.filter(|it| !["RollingUpdate", "OnDelete"].contains(it))?;
+        Some(format!(
+            "StatefulSet {} has the update strategy {unknown}, which csi-resizer does not know, so its pods might restart",
+            self.name()
+        ))
+    }
+
     pub fn has_templates_of(&self, other: &Self) -> bool {
         self.set().templates == other.set().templates
     }
@@ -71,7 +123,7 @@ impl Manifest {
         }
         edit.apply(&mut spec);
         let mut metadata = json!({});
-        for field in ["name", "namespace", "uid", "labels", "annotations"] {
+        for field in SAVED_METADATA {
             if let Some(value) = self.0["metadata"].get(field) {
                 metadata[field] = value.clone();
             }
@@ -89,7 +141,7 @@ impl Manifest {
             "replicas": 0,
             "updateRevision": self.status()["updateRevision"],
             "collisionCount": self.status()["collisionCount"],
-            "conditions": [{"type": SavedSet::CLAIMS, "status": "True", "message": claims.join(" ")}],
+            "conditions": [{"type": CLAIMS, "status": "True", "message": claims.join(" ")}],
         });
         Self(
             json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": spec, "status": status}),
@@ -142,6 +194,8 @@ impl Manifest {
             Some(format!(
                 "StatefulSet {name} has the finalizer {finalizer}, whose controller would act on its deletion"
             ))
+        } else if let Some(why) = self.unknown_strategy() {
+            Some(why)
         } else if self.is_status_ahead() {
             // `is_observed` could not tell when the controller has stopped owning the claims.
             Some(self.describe_status_ahead())

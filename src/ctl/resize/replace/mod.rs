@@ -1,5 +1,6 @@
 //! Replaces a StatefulSet by one with new claim templates, and leaves its pods and claims alone.
 
+mod copy;
 mod manifest;
 mod requests;
 mod saved;
@@ -9,8 +10,11 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod trust;
+mod unfinished;
 
 pub use template::TemplateEdit;
+pub use unfinished::{Unfinished, find_unfinished};
 
 use super::{Findings, Options, say, signals::Shield};
 use crate::{
@@ -20,7 +24,7 @@ use crate::{
         terminal::{self, output::some_of},
     },
     k8s::client::{ApiError, Retry},
-    model::{ObjectKey, StatefulSet, annotation, units},
+    model::{StatefulSet, units},
 };
 use k8s_openapi::jiff::Timestamp;
 use manifest::Manifest;
@@ -62,34 +66,6 @@ pub struct Replacer<'a> {
     is_done: bool,
 }
 
-/// An interrupted run.
-pub struct Unfinished {
-    pub key: ObjectKey,
-    /// Where it saved the set, in words.
-    pub places: String,
-    pub is_absent: bool,
-}
-
-/// On this machine or any other. What the user may not read counts as none.
-pub async fn find_unfinished(
-    cluster: &Cluster,
-    root: Option<&Path>,
-    name: &str,
-) -> Result<Option<Unfinished>, Error> {
-    let replacer = match Replacer::find(cluster, root, name).await {
-        Err(Error::Api(error)) if error.is_forbidden() => None,
-        found => found?,
-    };
-    let is_marked = |set: &Manifest| set.is_partitioned() || set.is_held();
-    let unfinished = replacer
-        .filter(|it| it.saved_set().is_some() || it.seen.set.as_ref().is_some_and(is_marked));
-    Ok(unfinished.map(|it| Unfinished {
-        key: ObjectKey::new(&cluster.namespace, name),
-        places: it.places(),
-        is_absent: it.absent_set().is_some(),
-    }))
-}
-
 impl<'a> Replacer<'a> {
     /// It changes nothing.
     pub async fn open(
@@ -120,22 +96,9 @@ impl<'a> Replacer<'a> {
     ) -> Result<Option<Self>, Error> {
         let folder = Folder::new(root, cluster.client.server(), &cluster.namespace, name);
         let requests = Requests::new(cluster, name);
-        let mut seen = requests.look(None).await?;
-        let mut file = None;
-        for candidate in folder.unfinished()? {
-            let with_it = match seen.set {
-                Some(_) => seen.clone(),
-                None => requests.look(Some(&candidate.manifest)).await?,
-            };
-            if candidate.is_of(&with_it) {
-                (file, seen) = (Some(candidate), with_it);
-                break;
-            }
-        }
-        let copy = seen
-            .copies
-            .first()
-            .map(|(_, it)| (Manifest(it.manifest.clone()), it.time));
+        let (file, mut seen) = requests.look_with_file(&folder).await?;
+        seen.copies = requests.unpack(&seen.holders)?;
+        let copy = (seen.copies.first()).map(|(_, it)| (it.manifest.clone(), it.time));
         let in_file = file
             .as_ref()
             .map(|it| (it.manifest.clone(), it.written.as_second()));
@@ -145,6 +108,9 @@ impl<'a> Replacer<'a> {
             .flatten()
             .max_by_key(|(_, time)| *time);
         let (saved, written) = newest.unzip();
+        if seen.set.is_none() && saved.is_some() {
+            seen = requests.look(saved.as_ref()).await?;
+        }
         let Some(set) = seen.set.as_ref().or(saved.as_ref()) else {
             return Ok(None);
         };
@@ -165,17 +131,18 @@ impl<'a> Replacer<'a> {
 
     /// Where the set is saved.
     fn places(&self) -> String {
-        let file = self.has_file.then(|| self.path.display().to_string());
-        let copy = self.seen.copies.first().map(|(claim, _)| {
-            format!(
-                "the annotation {} of the PVC {claim}",
-                annotation::SAVED_SET
-            )
-        });
-        match (file, copy) {
-            (Some(file), Some(copy)) => format!("{file}, and in {copy}"),
-            (file, copy) => file.or(copy).unwrap_or("a file on another machine".into()),
-        }
+        let holder = self.seen.copies.first().map(|(claim, _)| claim.as_str());
+        unfinished::places(self.has_file.then_some(&self.path), holder)
+    }
+
+    /// The manifest that the set is to be made from, if only a claim holds that.
+    fn copy_to_create(&self) -> Option<&Manifest> {
+        (self.saved.as_ref()).filter(|_| !self.has_file && self.absent_set().is_some())
+    }
+
+    /// Why a person must check that manifest, if so.
+    pub fn doubt(&self) -> Option<&'static str> {
+        trust::doubt(self.copy_to_create()?, &self.seen)
     }
 
     pub fn name(&self) -> &str {
@@ -204,10 +171,8 @@ impl<'a> Replacer<'a> {
         })
     }
 
-    /// Someone has made the set again from another manifest, so the file must not bring it back.
     fn is_superseded(&self) -> bool {
-        let both = self.seen.set.as_ref().zip(self.saved.as_ref());
-        both.is_some_and(|(set, saved)| set.uid() != saved.uid() && !set.has_templates_of(saved))
+        self.saved.iter().any(|saved| self.seen.supersedes(saved))
     }
 
     /// Whether an interrupted run got as far as the delete.
@@ -238,7 +203,13 @@ impl<'a> Replacer<'a> {
                 "The StatefulSet does not exist. This creates it from what an interrupted run saved {} ago, in",
                 units::age(Timestamp::now().as_second() - self.written)
             ),
-            Some(_) if !self.is_superseded() || !self.needs_replacing(edit) => {
+            Some(_) if self.is_superseded() && !self.needs_replacing(edit) => {
+                return vec![format!(
+                    "StatefulSet {} has been created again since an earlier run saved it. This only clears what that run left.",
+                    self.name()
+                )];
+            }
+            Some(_) if !self.is_superseded() => {
                 "This finishes an interrupted run, which saved the StatefulSet in".into()
             }
             _ => "This deletes the StatefulSet and creates it again. Its pods keep running. Meanwhile it is saved in".into(),
@@ -261,6 +232,20 @@ impl<'a> Replacer<'a> {
                 "It puts back whenDeleted: Delete, which an interrupted run changed to Retain."
                     .into(),
             );
+        }
+        let disowned: Vec<_> = self.seen.left_without_owner().map(|it| &*it.name).collect();
+        if !disowned.is_empty() && self.needs_replacing(edit) {
+            lines.push(format!(
+                "The new StatefulSet will own only the PVCs that have a pod, so deleting it will not delete {}.",
+                some_of(&disowned)
+            ));
+        }
+        if let Some(copy) = self.copy_to_create() {
+            lines.push(match self.doubt() {
+                Some(why) => format!("Whoever may edit that PVC could have written this manifest, and {why}. Check all of it:"),
+                None => "Its pod template, replicas and claim templates agree with the ControllerRevision, pods and PVCs that are left. This is the manifest:".into(),
+            });
+            lines.extend(copy.lines());
         }
         lines
     }
@@ -295,7 +280,9 @@ impl<'a> Replacer<'a> {
     /// Finishes what an interrupted run began after its delete, as that run meant it.
     pub async fn restore(&mut self, options: &Options, shield: &Shield) -> Result<(), Error> {
         if self.is_superseded() {
-            self.finish_file()?;
+            if self.saved.take().is_some() && self.has_file {
+                saved::finish(&self.path)?;
+            }
             for (claim, _) in std::mem::take(&mut self.seen.copies) {
                 self.requests.copy_to(&claim, None, false).await?;
             }
@@ -474,7 +461,11 @@ impl<'a> Replacer<'a> {
             }
             ReplaceStep::Finish(losses) => {
                 let kept = self.finish_file()?;
-                for note in replacement.notes(&self.seen) {
+                if let late @ [_, ..] = &replacement.late_changes()[..] {
+                    let late = some_of(late);
+                    let note = format!(
+                        "Someone changed {late} meanwhile, and the new StatefulSet has that change."
+                    );
                     terminal::remark("Note: ", &note);
                 }
                 if !losses.is_empty() {

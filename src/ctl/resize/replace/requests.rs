@@ -2,19 +2,21 @@
 //! only if admission would leave the spec that is meant.
 
 use super::{
+    copy::SavedSet,
     manifest::{Manifest, SetPatch, differences},
-    seen::{Dependent, Revision, Seen},
+    saved::{Folder, Saved},
+    seen::{Dependent, Holder, Revision, Seen},
 };
 use crate::{
     ctl::{
         Error,
-        cluster::{Cluster, readable},
+        cluster::{Cluster, ClusterFlags, readable},
         resize::edit::patch_params,
         terminal::output::some_of,
     },
     k8s::client::{ApiError, Raw, found},
     model::{
-        Metadata, ObjectKey, SavedSet, StatefulSet, Uid, annotation, json,
+        Member, Metadata, ObjectKey, StatefulSet, Uid, annotation, json,
         manager::ownership::FIELD_MANAGER,
     },
 };
@@ -30,13 +32,21 @@ use kube::api::{
     Api, DeleteParams, ListParams, Patch, PostParams, Preconditions, WatchEvent, WatchParams,
 };
 use serde_json::{Value, json};
-use std::{cmp::Reverse, fmt::Debug, pin::pin};
+use std::{
+    cmp::Reverse,
+    fmt::{Debug, Display},
+    pin::pin,
+};
 
 /// For a watch that only replays what has happened.
 const REPLAY_SECONDS: u32 = 3;
+/// A run writes one copy. This bounds the memory that others can take.
+const MAX_COPIES: usize = 3;
 
 pub struct Requests {
     pub name: String,
+    namespace: String,
+    flags: ClusterFlags,
     sets: Api<Raw<apps::v1::StatefulSet>>,
     claims: Api<Raw<PersistentVolumeClaim>>,
     pods: Api<Raw<Pod>>,
@@ -47,6 +57,8 @@ impl Requests {
     pub fn new(cluster: &Cluster, name: &str) -> Self {
         Self {
             name: name.into(),
+            namespace: cluster.namespace.clone(),
+            flags: cluster.flags.clone(),
             sets: cluster.api(),
             claims: cluster.api(),
             pods: cluster.api(),
@@ -54,15 +66,68 @@ impl Requests {
         }
     }
 
-    /// `saved` stands in for a set that does not exist, and failing that, a copy in the cluster.
-    pub async fn look(&self, saved: Option<&Manifest>) -> Result<Seen, ApiError> {
+    /// With this machine's file of an unfinished run, if it has one. No copy is unpacked.
+    pub async fn look_with_file(&self, folder: &Folder) -> Result<(Option<Saved>, Seen), Error> {
+        let seen = self.look_at(None).await?;
+        for file in folder.unfinished()? {
+            let with_it = match seen.set {
+                Some(_) => seen.clone(),
+                None => self.look_at(Some(&file.manifest)).await?,
+            };
+            if file.is_of(&with_it) {
+                return Ok((Some(file), with_it));
+            }
+        }
+        Ok((None, seen))
+    }
+
+    /// `saved` stands in for a set that does not exist.
+    pub async fn look(&self, saved: Option<&Manifest>) -> Result<Seen, Error> {
+        let mut seen = self.look_at(saved).await?;
+        seen.copies = self.unpack(&seen.holders)?;
+        Ok(seen)
+    }
+
+    /// Those that are copies of this set, the newest first.
+    pub fn unpack(&self, holders: &[Holder]) -> Result<Vec<(String, SavedSet)>, Error> {
+        let mut copies = Vec::new();
+        for (count, Holder { name, uid, packed }) in holders.iter().enumerate() {
+            let unusable = |why: &dyn Display| {
+                let (key, namespace) = (annotation::SAVED_SET, &self.namespace);
+                let remove = format!("kubectl annotate pvc {name} -n {namespace} {key}-");
+                format!(
+                    "the annotation {key} of the PVC {name} cannot be used: {why}. To remove it, run: {}",
+                    self.flags.suggest(&remove)
+                )
+            };
+            if count >= MAX_COPIES {
+                return Err(unusable(&"resize writes only one, and several PVCs have it").into());
+            }
+            let copy = SavedSet::unpack(packed).map_err(|why| unusable(&why))?;
+            let (set, key) = (copy.manifest.set(), ObjectKey::new(&self.namespace, name));
+            let is_member = set.member(&key).is_some();
+            if is_member && set.name() != self.name {
+                continue;
+            } else if !is_member || !copy.manifest.claims().contains(&uid.as_str()) {
+                return Err(unusable(&"it was saved for other PVCs, as after a restore").into());
+            }
+            copies.push((name.clone(), copy));
+        }
+        copies.sort_by_key(|(_, copy)| Reverse(copy.time));
+        Ok(copies)
+    }
+
+    async fn look_at(&self, saved: Option<&Manifest>) -> Result<Seen, ApiError> {
         let live = found(self.sets.get(&self.name).await)?.map(|it| Manifest(it.json));
         let claims = list(&self.claims, &ListParams::default()).await?;
-        let mut copies: Vec<_> = claims.iter().filter_map(|it| self.copy_on(it)).collect();
-        copies.sort_by_key(|(_, copy)| Reverse(copy.time));
         let set = live.as_ref().or(saved).map(Manifest::set);
-        let Some(set) = set.or(copies.first().map(|(_, copy)| copy.set())) else {
-            return Ok(Seen::default());
+        let holders = claims.iter().filter_map(|it| self.holder(it, set.as_ref()));
+        let holders = holders.collect();
+        let Some(set) = set else {
+            return Ok(Seen {
+                holders,
+                ..Seen::default()
+            });
         };
         let labels: Vec<_> = set
             .selector
@@ -90,19 +155,27 @@ impl Requests {
         Ok(Seen {
             set: live,
             last_state: None,
-            copies,
+            holders,
+            copies: Vec::new(),
             claims: claims.iter().filter_map(as_claim).collect(),
             pods: readable(pods)?.map(|all| all.iter().filter_map(as_pod).collect()),
             revisions: readable(revisions)?.map(|all| revisions_of(&set, &all)),
         })
     }
 
-    fn copy_on(&self, claim: &Value) -> Option<(String, SavedSet)> {
+    fn holder(&self, claim: &Value, set: Option<&StatefulSet>) -> Option<Holder> {
         let fields = &claim["metadata"];
-        let [namespace, name, uid] = ["namespace", "name", "uid"].map(|it| json::text(&fields[it]));
-        let (key, uid) = (ObjectKey::new(namespace, name), Uid::new(uid));
-        let copy = SavedSet::on(&key, &uid, &Metadata::from_json(fields))?;
-        (copy.set().name() == self.name).then(|| (name.into(), copy))
+        let packed = fields["annotations"][annotation::SAVED_SET].as_str()?;
+        let key = ObjectKey::new(&self.namespace, json::text(&fields["name"]));
+        let is_member = match set {
+            Some(set) => set.member(&key).is_some(),
+            None => Member::possible_sets(&key).any(|it| it == self.name),
+        };
+        is_member.then(|| Holder {
+            name: key.name().into(),
+            uid: Uid::new(json::text(&fields["uid"])),
+            packed: packed.into(),
+        })
     }
 
     /// Stores the manifest on a claim, or with none, removes it.
@@ -114,9 +187,9 @@ impl Requests {
     ) -> Result<(), ApiError> {
         let copy = manifest.map(|it| SavedSet {
             time: Timestamp::now().as_second(),
-            manifest: it.0.clone(),
+            manifest: it.clone(),
         });
-        let value = json!(copy.map(|it| it.to_annotation()));
+        let value = json!(copy.map(|it| it.pack()));
         let patch =
             Patch::Merge(json!({"metadata": {"annotations": {annotation::SAVED_SET: value}}}));
         let stored = self
@@ -271,6 +344,7 @@ fn dependent(object: &Value, ordinal: impl Fn(&str) -> Option<u64>) -> Option<De
         ordinal: ordinal(name),
         revision: metadata.label("controller-revision-hash").map(String::from),
         owners: metadata.owners.into_iter().map(|owner| owner.uid).collect(),
+        spec: object["spec"].clone(),
     })
 }
 

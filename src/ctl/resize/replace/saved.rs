@@ -4,10 +4,7 @@
 //! clusters can share a URL, and so a folder. A file is never replaced by another cluster's.
 
 use super::{manifest::Manifest, seen::Seen};
-use crate::{
-    ctl::Error,
-    model::{SavedSet, json},
-};
+use crate::{ctl::Error, model::json};
 use k8s_openapi::jiff::Timestamp;
 use std::{
     fs,
@@ -35,7 +32,7 @@ impl Saved {
     /// A manifest that 0.2.0 saved names no claims. A set that is older than such a file cannot have
     /// been made from it, so the file is another cluster's.
     pub fn is_of(&self, seen: &Seen) -> bool {
-        let claims = SavedSet::claims_in(&self.manifest.0);
+        let claims = self.manifest.claims();
         let is_older = |set: &Manifest| {
             let created = json::text(&set.0["metadata"]["creationTimestamp"]).parse::<Timestamp>();
             created.is_ok_and(|created| created.as_second() < self.written.as_second())
@@ -113,6 +110,11 @@ impl Folder {
         usual
     }
 
+    /// For a copy that a person must correct. No run reads it under this name.
+    pub fn draft_path(&self) -> PathBuf {
+        self.path.join(format!("{}.draft.json", self.stem))
+    }
+
     /// Fails if the manifest could not be written, as on a full disk. It needs room for two copies.
     pub fn check(&self, path: &Path, manifest: &Manifest) -> Result<(), Error> {
         let drafts = || io::Result::Ok([self.draft(manifest)?, self.draft(manifest)?]);
@@ -148,21 +150,7 @@ fn read(path: &Path) -> io::Result<Saved> {
     let text = fs::read_to_string(path)?;
     let text = text.trim_start_matches('\u{feff}');
     let manifest = Manifest(serde_json::from_str(text)?);
-    let is_map = |pointer| {
-        manifest
-            .0
-            .pointer(pointer)
-            .is_none_or(|it| it.is_object() || it.is_null())
-    };
-    let maps = [
-        "/metadata/annotations",
-        "/spec/updateStrategy",
-        "/spec/updateStrategy/rollingUpdate",
-    ];
-    if manifest.uid().is_empty()
-        || manifest.set().templates.is_empty()
-        || !maps.into_iter().all(is_map)
-    {
+    if !manifest.is_well_formed() {
         return Err(io::Error::other(
             "it is not a StatefulSet as resize saves one",
         ));

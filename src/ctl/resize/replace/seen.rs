@@ -1,9 +1,12 @@
 //! A set and all that replacing it must leave alone, at one moment. It reads nothing.
 
-use super::manifest::{Manifest, differences};
+use super::{
+    copy::SavedSet,
+    manifest::{Manifest, differences},
+};
 use crate::{
     ctl::terminal::output::some_of,
-    model::{SavedSet, StatefulSet, Uid, json},
+    model::{StatefulSet, Uid, json},
 };
 use serde_json::Value;
 
@@ -17,8 +20,18 @@ pub struct Seen {
     pub claims: Vec<Dependent>,
     pub pods: Option<Vec<Dependent>>,
     pub revisions: Option<Vec<Revision>>,
-    /// By the claim that holds it, each copy of the set that a run has saved in the cluster.
+    /// The claims that may be the set's, and have a copy of some set.
+    pub holders: Vec<Holder>,
+    /// By the claim that holds it, each copy of the set, the newest first. It is empty until they
+    /// have been unpacked.
     pub copies: Vec<(String, SavedSet)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Holder {
+    pub name: String,
+    pub uid: Uid,
+    pub packed: String,
 }
 
 /// A pod or a claim. One that is being deleted does not count.
@@ -30,6 +43,7 @@ pub struct Dependent {
     pub owners: Vec<Uid>,
     /// The name of a pod's ControllerRevision.
     pub revision: Option<String>,
+    pub spec: Value,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -80,6 +94,27 @@ impl Seen {
         let members = self.claims.iter().filter(|it| it.ordinal.is_some());
         let first = members.min_by_key(|it| (!it.is_within(set), it.ordinal, &it.name));
         first.map(|it| it.name.as_str())
+    }
+
+    /// Whether the set has been made again, and `saved` has no more to do with it: it was made from
+    /// another manifest, or another run has finished this one.
+    pub fn supersedes(&self, saved: &Manifest) -> bool {
+        let is_finished = |set: &Manifest| {
+            self.holders.is_empty()
+                && !set.is_partitioned()
+                && set.restore_managers(saved).is_none()
+        };
+        (self.set.as_ref()).is_some_and(|set| {
+            set.uid() != saved.uid() && (!set.has_templates_of(saved) || is_finished(set))
+        })
+    }
+
+    /// The claims that the set owns now, and that a new one would not.
+    pub fn left_without_owner(&self) -> impl Iterator<Item = &Dependent> {
+        let set = self.set.as_ref().map(|it| (it, it.set()));
+        self.claims.iter().filter(move |claim| {
+            (set.as_ref()).is_some_and(|(old, set)| claim.is_owned_by(old) && !claim.is_within(set))
+        })
     }
 
     /// The revision of all the pods, if they have the same.

@@ -6,7 +6,7 @@ use super::{
     manifest::{Manifest, SetPatch, differences},
     seen::{Revision, Seen},
 };
-use crate::{ctl::terminal::output::some_of, model::Uid};
+use crate::model::Uid;
 
 /// In the order in which they come.
 #[derive(Clone, Debug)]
@@ -108,33 +108,14 @@ impl Replacement {
         }
     }
 
-    /// What is different under the new set, though nothing is lost.
-    pub fn notes(&self, seen: &Seen) -> Vec<String> {
-        let (Some(old), Some(saved), Some(new)) = (&self.before.set, &self.saved, &seen.set) else {
-            return Vec::new();
-        };
-        let set = new.set();
-        let podless = self
-            .before
-            .claims
-            .iter()
-            .filter(|it| it.is_owned_by(old) && !it.is_within(&set));
-        let mut notes: Vec<_> = podless
-            .map(|it| {
-                format!(
-                    "{} has no pod, so deleting the new StatefulSet will not delete it.",
-                    it.name
-                )
-            })
-            .collect();
-        let late = differences("spec", old.edited(&self.edit, &[]).spec(), saved.spec());
-        if old.uid() == saved.uid() && !old.is_being_deleted() && !late.is_empty() {
-            notes.push(format!(
-                "Someone changed {} meanwhile, and the new StatefulSet has that change.",
-                some_of(&late)
-            ));
+    /// What someone else has changed in the set since this run began.
+    pub fn late_changes(&self) -> Vec<String> {
+        match (&self.before.set, &self.saved) {
+            (Some(old), Some(saved)) if old.uid() == saved.uid() && !old.is_being_deleted() => {
+                differences("spec", old.edited(&self.edit, &[]).spec(), saved.spec())
+            }
+            _ => Vec::new(),
         }
-        notes
     }
 
     fn delete(&self, old: &Manifest, seen: &Seen) -> Result<ReplaceStep, String> {
@@ -166,6 +147,9 @@ impl Replacement {
     }
 
     fn create(&self, saved: &Manifest, seen: &Seen) -> Result<ReplaceStep, String> {
+        if let Some(why) = saved.unknown_strategy() {
+            return Err(why);
+        }
         match &seen.last_state {
             Some(last) if saved.with_late_changes(last) != *saved => {
                 return Ok(ReplaceStep::Save(saved.with_late_changes(last)));
@@ -228,7 +212,8 @@ impl Replacement {
         let wanted = self
             .wanted_revision(&self.before)
             .filter(|_| !self.before.pods().is_empty() || self.before.pods.is_none());
-        if let Some(wanted) = wanted.filter(|wanted| *wanted != revision && new.rolls_pods()) {
+        let is_unmeant = new.rolls_pods() && self.keeps_template(new);
+        if let Some(wanted) = wanted.filter(|wanted| *wanted != revision && is_unmeant) {
             losses.push(format!(
                 "its revision is {revision} and no longer {wanted}, so its pods restart"
             ));
@@ -285,7 +270,7 @@ impl Replacement {
 
 /// The step that puts this manifest in the cluster, unless it is there.
 fn copy(manifest: &Manifest, seen: &Seen) -> Option<ReplaceStep> {
-    let is_there = (seen.copies.first()).is_some_and(|(_, copy)| copy.manifest == manifest.0);
+    let is_there = (seen.copies.first()).is_some_and(|(_, copy)| copy.manifest == *manifest);
     let holder = seen.copies.first().map(|(claim, _)| claim.as_str());
     let holder = holder
         .or(seen.holder(&manifest.set()))

@@ -48,7 +48,10 @@ impl TemplateEdit {
             };
             let largest = edits.iter().filter(is_member).map(Edit::new_request).max();
             let size = match &saved {
-                Some(saved) if asks_nothing => saved.template(&template).map(|it| it.request),
+                // No run saves more than a claim requests.
+                Some(saved) if asks_nothing => {
+                    saved.template(&template).map(|it| it.request).min(largest)
+                }
                 _ if asks_nothing || options.by.is_some() => largest,
                 _ => options.size_of(Some(&template)),
             };

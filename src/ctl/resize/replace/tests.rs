@@ -2,6 +2,7 @@
 
 use super::{
     TemplateEdit,
+    copy::SavedSet,
     manifest::{Manifest, differences},
     saved::Saved,
     seen::{Dependent, Revision, Seen},
@@ -9,7 +10,7 @@ use super::{
     template::TemplateChange,
 };
 use crate::model::{
-    SavedSet, Uid,
+    Uid,
     fixtures::{gib, seeded},
 };
 use proptest::prelude::*;
@@ -189,6 +190,7 @@ impl Kubernetes {
             claims: self.claims.clone(),
             pods: Some(self.pods.clone()),
             revisions: Some(self.revisions.clone()),
+            holders: Vec::new(),
             copies: self.copies.clone(),
         }
     }
@@ -206,7 +208,7 @@ impl Kubernetes {
             ReplaceStep::Delete(_) => {
                 self.patch(&json!({"metadata": {"deletionTimestamp": "now"}}))
             }
-            ReplaceStep::Copy(claim, Manifest(manifest)) => {
+            ReplaceStep::Copy(claim, manifest) => {
                 let manifest = manifest.clone();
                 self.copies = vec![(claim.clone(), SavedSet { time: 0, manifest })];
             }
@@ -295,9 +297,7 @@ fn play(kubernetes: &mut Kubernetes, events: &[Event]) -> Result<ReplaceStep, St
                 kubernetes.sync();
                 run = Replacement::new(edit(), file.clone(), kubernetes.seen(false));
             }
-            LoseMachine => {
-                file = (kubernetes.copies.first()).map(|it| Manifest(it.1.manifest.clone()))
-            }
+            LoseMachine => file = (kubernetes.copies.first()).map(|it| it.1.manifest.clone()),
             Crash | CacheMoves | AnotherRunDeletes => {}
         }
         if matches!(event, Crash | CrashInStep | LoseMachine) {
@@ -383,6 +383,7 @@ fn a_rollout_is_refused_with_advice_that_can_end_it() {
             Some("lower that to 0"),
         ),
         (json!({"type": "OnDelete"}), None),
+        (json!({"type": "Recreate"}), Some("does not know")),
     ] {
         let set = Manifest(
             json!({"spec": {"replicas": 3, "updateStrategy": strategy}, "status": {"replicas": 3, "updatedReplicas": 1}}),

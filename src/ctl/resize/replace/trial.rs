@@ -50,12 +50,15 @@ impl Replacer<'_> {
                 self.seen.clone(),
             );
             let step = restoring.next(&self.seen).map_err(|why| {
-                // The advice is to correct the file, and this machine may have none.
-                let mut lacking = self.saved.iter().filter(|_| !self.has_file);
-                let written = lacking.try_for_each(|it| self.folder.write(&self.path, it));
-                written
-                    .err()
-                    .unwrap_or(format!("{}: {why}", self.path.display()).into())
+                let path = self.path.display();
+                let Some(copy) = self.copy_to_create() else {
+                    return format!("{path}: {why}").into();
+                };
+                // A file is trusted, so only a person may turn a copy into one.
+                let draft = self.folder.draft_path();
+                let written = self.folder.write(&draft, copy);
+                let draft = draft.display();
+                (written.err()).unwrap_or(format!("{draft}: {why}. Check all of that file, which anyone who may edit a PVC could have written, and then rename it to {path}").into())
             })?;
             if let ReplaceStep::Create(manifest) = step {
                 self.requests

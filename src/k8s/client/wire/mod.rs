@@ -24,7 +24,7 @@ pub(super) mod proto {
 
 const MAGIC: &[u8] = b"k8s\0";
 /// etcd stores no object above 1.5 MiB unless it is told to.
-const MAX_OBJECT_BYTES: u64 = 16 << 20;
+pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 /// What can be read from an object in protobuf.
 pub trait Decode: Sized {
@@ -110,9 +110,9 @@ impl Decode for Secrets {
     }
 }
 
-pub(super) fn check_size(bytes: u64) -> Result<usize, ApiError> {
+fn check_size(bytes: u64) -> Result<usize, ApiError> {
     match usize::try_from(bytes) {
-        Ok(size) if bytes <= MAX_OBJECT_BYTES => Ok(size),
+        Ok(size) if size <= MAX_OBJECT_BYTES => Ok(size),
         _ => Err(ApiError::Malformed(format!(
             "an object exceeds {MAX_OBJECT_BYTES} bytes"
         ))),

@@ -4,7 +4,7 @@ use super::{
     Decode, lossy,
     proto::{
         self,
-        pod_summary::{ContainerStatus, Spec, Status, Terminated},
+        pod_summary::{ContainerStatus, Spec, Status, Terminated, VolumeMount},
     },
     related::owner,
 };
@@ -17,6 +17,8 @@ use prost::Message;
 use std::path::Path;
 
 const SET_POD_LABEL: &str = "statefulset.kubernetes.io/pod-name";
+/// With any other reason, such as `StartError`, the runtime ended the container and wrote the message.
+const OWN_ENDS: [&str; 2] = ["Error", "Completed"];
 
 impl Decode for Pod {
     fn decode(raw: Bytes) -> Result<Self, ApiError> {
@@ -35,7 +37,7 @@ impl Decode for Pod {
 
 impl Decode for PodSummary {
     fn decode(raw: Bytes) -> Result<Self, ApiError> {
-        let pod = proto::PodSummary::decode(raw)?;
+        let pod = proto::PodSummary::decode(raw.clone())?;
         let meta = pod.metadata.unwrap_or_default();
         let spec = pod.spec.unwrap_or_default();
         let status = pod.status.unwrap_or_default();
@@ -49,8 +51,18 @@ impl Decode for PodSummary {
             mount.is_read_only |= places.peek().is_some() && places.all(|it| it.read_only);
         }
         let crash = last_crash(&status);
-        if let Some((crash, end)) = &crash {
-            blame(&mut mounts, &spec, &crash.container, &lossy(&end.message));
+        if let Some((crash, end)) = &crash
+            && OWN_ENDS.iter().any(|it| end.reason == *it)
+            && let Some(line) = wording::line_about_space(&lossy(&end.message))
+        {
+            let volumes = proto::PodVolumes::decode(raw)?
+                .spec
+                .unwrap_or_default()
+                .volumes;
+            let full = full_volume(&spec, &volumes, &crash.container, line);
+            for (volume, mount) in &mut mounts {
+                mount.lacks_space = !mount.is_read_only && full.is_some_and(|it| it == volume);
+            }
         }
         Ok(Self {
             id: Fingerprint::of(&meta.uid),
@@ -88,34 +100,40 @@ fn mounts<'a>(
     })
 }
 
-/// Marks the volume that a termination message says was full. With a path, that is the one that is
-/// mounted there. With none, it must be the only claim that the container can write to.
-fn blame(mounts: &mut [(&str, Mount)], spec: &Spec, container: &str, message: &str) {
-    let Some(line) = wording::line_about_space(message) else {
-        return;
-    };
+/// The volume that a line about space must mean. With paths, the last is on it, and none is on another
+/// that the container can write to. With none, the container can write to no other.
+fn full_volume<'a>(
+    spec: &'a Spec,
+    volumes: &[proto::pod_volumes::Volume],
+    container: &str,
+    line: &str,
+) -> Option<&'a Bytes> {
     let mut containers = spec.containers.iter().chain(&spec.init_containers);
-    let container = containers.find(|it| it.name == container);
-    let places = container.map_or(&[][..], |it| &it.volume_mounts);
-    let volume_at = |path| {
-        let holding = places
+    let places = &containers.find(|it| it.name == container)?.volume_mounts;
+    let is_writable = |place: &&VolumeMount| {
+        let volume = volumes.iter().find(|it| it.name == place.name);
+        let is_content = volume
+            .and_then(|it| it.source)
+            .is_some_and(|it| it != Default::default());
+        !place.read_only && !is_content
+    };
+    let place_of = |path| {
+        let holds = |it: &&VolumeMount| Path::new(path).starts_with(lossy(&it.mount_path));
+        places
             .iter()
-            .filter(|it| Path::new(path).starts_with(lossy(&it.mount_path)));
-        holding
+            .filter(holds)
             .max_by_key(|it| it.mount_path.len())
-            .map(|it| &it.name)
     };
-    let named: Vec<_> = wording::paths(line).map(volume_at).collect();
-    let is_suspect = |(volume, mount): &&mut (&str, Mount)| match &named[..] {
-        _ if mount.is_read_only => false,
-        _ if places.is_empty() => true,
-        [] => places.iter().any(|it| it.name == volume),
-        named => named.iter().flatten().any(|it| *it == volume),
+    let named: Vec<_> = wording::paths(line).map(place_of).collect();
+    let suspects: Vec<_> = match named.last() {
+        None => places.iter().filter(is_writable).collect(),
+        Some(last) => {
+            last.filter(is_writable)?;
+            named.into_iter().flatten().filter(is_writable).collect()
+        }
     };
-    let mut suspects: Vec<_> = mounts.iter_mut().filter(is_suspect).collect();
-    if let [(_, only)] = &mut suspects[..] {
-        only.lacks_space = true;
-    }
+    let first = &suspects.first()?.name;
+    suspects.iter().all(|it| it.name == first).then_some(first)
 }
 
 fn containers(status: &Status) -> impl Iterator<Item = &ContainerStatus> {

@@ -33,6 +33,7 @@ impl Decode for Metadata {
             annotations: annotations.map(pair).collect(),
             owners: meta.owner_references.iter().map(owner).collect(),
             field_managers: meta.managed_fields.into_iter().map(manager).collect(),
+            created: meta.creation_timestamp.map(|it| it.seconds),
             is_being_deleted: meta.deletion_timestamp.is_some(),
         })
     }

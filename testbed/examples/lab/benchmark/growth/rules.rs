@@ -122,6 +122,7 @@ fn ours() -> Rule {
             guards: &Default::default(),
             sets: &BTreeMap::new(),
             classes: &classes,
+            attributes_classes: &BTreeMap::new(),
             quotas: &BTreeMap::new(),
         };
         let clock = Clock { now, interval: 60 };
