@@ -206,7 +206,7 @@ async fn each_obstacle_gets_one_warning_and_a_metric() {
         scene.name
     );
     autoscaler.until_route("/metrics", 200, &series).await;
-    helms.annotate("handed-over", "true").await;
+    helms.annotate("handed-over", "helm").await;
     assert_eq!(helms.until_raised_from("100Gi").await, "110Gi");
 }
 

@@ -101,15 +101,20 @@ async fn with_default_flags_a_kubelet_gets_no_token_and_is_asked_through_the_api
     let scene = scene().await;
     let node = Node::start(&scene, "a").await;
     enrolled(&scene, &node, "data", 95).await;
-    let line = format!("autoscaler --dry-run --namespace={}", scene.name);
+    let start = |user: &User| {
+        let (namespace, kubeconfig) = (&scene.name, user.kubeconfig.display());
+        user.spawn(&format!(
+            "autoscaler --dry-run --namespace={namespace} --kubeconfig={kubeconfig}"
+        ))
+    };
     let admin = User::admin(&scene).await;
     let relay = admin.through_relay(&scene).await;
     relay.proxy_to(std::slice::from_ref(&node));
-    let running = admin.spawn(&line);
+    let running = start(&admin);
     wait::until_true("a step", || running.log().contains("Growing from 100Gi")).await;
 
     let rule = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]});
-    let running = User::with(&scene, None, rule).await.spawn(&line);
+    let running = start(&User::with(&scene, None, rule).await);
     let advice = "pass --kubelet-service-account";
     wait::until_true("its advice", || running.log().contains(advice)).await;
     assert_eq!(node.tokens(), [""; 0]);

@@ -169,7 +169,10 @@ async fn one_that_unpacks_to_a_great_deal_takes_no_memory_from_anyone() {
             seen.err
         );
     }
-    let line = within_limit(&format!("autoscaler --dry-run --namespace={}", scene.name));
+    let line = within_limit(&format!(
+        "autoscaler --dry-run --kubeconfig=$KUBECONFIG --namespace={}",
+        scene.name
+    ));
     let until_step =
         format!("sh -c 'echo $$; {line} 2>&1' | (read pid; grep -m1 'Growing from'; kill $pid)");
     assert!(user.shell(&scene, &until_step).await.contains("to 2Gi"));

@@ -148,8 +148,9 @@ async fn serve(world: &Shared, url: &http::Uri, body: Value) -> (u16, BoxStream<
         }
         ["token", ..] => (
             200,
-            r#"{"spec": {"audiences": []}, "status": {"token": "t"}}"#.into(),
+            r#"{"spec": {"audiences": []}, "status": {"token": "t", "expirationTimestamp": "2100-01-01T00:00:00Z"}}"#.into(),
         ),
+        ["volumeattributesclasses", ..] => status(404),
         ["events", ..] => world.record_event(None, &body),
         [name, "events", ..] => world.record_event(Some(name), &body),
         [name, "persistentvolumeclaims", ..] => world.patch_claim(name.parse().unwrap(), &body),
