@@ -37,6 +37,13 @@ writes:
     resources: [persistentvolumeclaims]
     verbs: [patch]
 
+# In the same place, and only together with the policy in templates/wake.yaml, which limits it to one
+# annotation. Without it, kubelet takes up to 90 s longer to grow a file system.
+wake:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+
 # In the same place, and in `default`, where events about StorageClasses go.
 events:
   - apiGroups: [""]

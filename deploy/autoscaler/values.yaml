@@ -16,7 +16,8 @@ watchNamespace: ""
 dryRun: false
 guard:
   # Installs the admission policies of docs/guard.md that the server supports, for the watched namespaces.
-  # A dry run installs none.
+  # It also lets the autoscaler set one annotation on pods, which wakes kubelet after a step.
+  # A dry run gets none of this.
   enabled: true
 
 # By default a kubelet's certificate must be signed by the cluster's CA. Set at most one of

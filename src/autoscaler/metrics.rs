@@ -2,7 +2,7 @@
 
 use super::inventory::Inventory;
 use crate::{
-    autoscaler::policy::{Need, Obstacle, Trigger},
+    autoscaler::policy::{Growth, Need, Obstacle, Trigger},
     telemetry::{self, Sampler},
 };
 use k8s_openapi::jiff::Timestamp;
@@ -18,6 +18,7 @@ pub struct Metrics {
     crash_looping: IntGaugeVec,
     ceiling: IntGaugeVec,
     steps: IntCounterVec,
+    added: IntCounterVec,
 }
 
 impl Metrics {
@@ -33,10 +34,15 @@ impl Metrics {
         for reason in Trigger::NAMES {
             steps.with_label_values(&[reason]);
         }
+        let added = Opts::new(
+            "csi_resizer_autoscaler_added_bytes_total",
+            "The bytes that the autoscaler has added to requests.",
+        );
         Ok(Self {
+            added: registry.register(IntCounterVec::new(added, &["namespace", "storageclass"])?)?,
             claims: gauge(
                 "csi_resizer_autoscaler_claims",
-                "PVCs with a max-size or a min-size, in each state. A standby does not report it.",
+                "PVCs that the autoscaler looks after, in each state. A standby does not report it.",
                 &["state"],
             )?,
             cannot_grow: gauge(
@@ -63,8 +69,13 @@ impl Metrics {
         })
     }
 
-    pub fn count_step(&self, trigger: &Trigger) {
-        self.steps.with_label_values(&[trigger.as_str()]).inc();
+    pub fn count_step(&self, step: &Growth, namespace: &str, class: &str) {
+        self.steps.with_label_values(&[step.trigger.as_str()]).inc();
+        // That one lowers a request which has been counted.
+        if !matches!(step.trigger, Trigger::SizeRefused(_)) {
+            let added = self.added.with_label_values(&[namespace, class]);
+            added.inc_by(step.to.saturating_sub(step.from));
+        }
     }
 
     /// Sets the gauges at each scrape, until the result is dropped.

@@ -11,6 +11,7 @@ mod poll;
 mod reconcile;
 mod record;
 mod settings;
+mod wake;
 mod watches;
 
 pub use context::Autoscaler;
@@ -116,7 +117,8 @@ impl Autoscaler {
     /// One Term's work, or a dry run's, which has none. Nothing outlives this future.
     async fn work(&self, term: Option<Term>, shutdown: &CancellationToken) {
         let (queue, due) = mpsc::unbounded();
-        let (restarts, restarted) = mpsc::unbounded();
+        let (crashes, crashed) = mpsc::unbounded();
+        let (steps, waiting) = mpsc::unbounded();
         let context = Context::new(self, term, queue);
         let _sampler = self
             .metrics
@@ -132,8 +134,9 @@ impl Autoscaler {
         tokio::select! {
             biased;
             () = until_stopped => {}
-            () = watches::follow_all(&context, restarts) => {}
-            () = poll::poll(&context, restarted) => {}
+            () = watches::follow_all(&context, crashes, steps) => {}
+            () = poll::poll(&context, crashed) => {}
+            () = wake::wake_each(&context, waiting) => {}
             () = context.follow_guards() => {}
             () = context.review_on_change() => {}
             () = context.deliver_events() => {}

@@ -8,7 +8,11 @@ use crate::{
 };
 use arcstr::ArcStr;
 use futures::{Stream, StreamExt, stream::FuturesUnordered};
-use std::{collections::HashSet, pin::pin, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    pin::pin,
+    time::Duration,
+};
 use tokio::{
     sync::Semaphore,
     time::{MissedTickBehavior, interval},
@@ -21,25 +25,45 @@ const NODES_AT_ONCE: usize = 8;
 const SLOT_TIME: Duration = Duration::from_secs(1);
 /// While no kubelet answers, this many are asked that have no enrolled claim.
 const PROBES: usize = 3;
+/// A node with a claim that is near a step is asked this many times as often.
+const HASTE: u32 = 6;
 
 type Node = ArcStr;
 /// `None` is through the API server, which shows kubelets no token of ours.
 type Route = Option<Result<Kubelets, String>>;
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Occasion {
+    Regular,
+    /// Only stats count. A claim that has none gets its Warning no sooner for this.
+    Extra,
+}
+
+struct Request {
+    node: Node,
+    claims: Vec<Mounted>,
+    occasion: Occasion,
+}
+
+/// With only those claims that are near a step, and why the node gave no summary if it did not.
+type Answer = (Request, Option<StatsError>);
+
 /// How each node's last request went.
 #[derive(Default)]
 struct Nodes {
-    asked: HashSet<Node>,
+    asked: HashSet<(Node, Occasion)>,
     answering: HashSet<Node>,
     failing: HashSet<Node>,
+    /// The claims that were near a step when their node last answered.
+    near: HashMap<Node, Vec<Mounted>>,
 }
 
-/// `restarted` are pods whose container has just started after a crash. It may run only briefly, and
-/// kubelet reports its volumes only meanwhile.
-pub async fn poll(context: &Context<'_>, restarted: impl Stream<Item = ObjectKey>) {
+/// The node of each of the `crashed` pods is asked at once. Such a container may run only briefly,
+/// and kubelet reports its volumes only meanwhile.
+pub async fn poll(context: &Context<'_>, crashed: impl Stream<Item = ObjectKey>) {
     let autoscaler = context.autoscaler;
     let health = &autoscaler.telemetry.health;
-    let mut restarted = pin!(restarted);
+    let mut crashed = pin!(crashed);
     let slots = Semaphore::new(NODES_AT_ONCE);
     let mut token = autoscaler.settings.kubelet_account().map(Token::new);
     let mut nodes = Nodes::default();
@@ -47,16 +71,19 @@ pub async fn poll(context: &Context<'_>, restarted: impl Stream<Item = ObjectKey
     health.pending(Check::Kubelets, "asking kubelets");
     context.until_current().await;
     let mut ticks = interval(autoscaler.settings.interval);
+    let mut extra_ticks = interval((ticks.period() / HASTE).max(Duration::from_millis(1)));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    extra_ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let due = tokio::select! {
+        let (due, occasion) = tokio::select! {
             biased;
-            Some((node, failure)) = replies.next() => {
-                nodes.answered(context, node, failure);
+            Some(answer) = replies.next() => {
+                nodes.answered(context, answer);
                 continue;
             }
-            _ = ticks.tick() => nodes.round(context),
-            Some(pod) = restarted.next() => context.inventory.lock().claims_of(&pod).into_iter().collect(),
+            _ = ticks.tick() => (nodes.round(context), Occasion::Regular),
+            Some(pod) = crashed.next() => (Vec::from_iter(context.inventory.lock().claims_of(&pod)), Occasion::Regular),
+            _ = extra_ticks.tick(), if !nodes.near.is_empty() => (nodes.near.drain().collect(), Occasion::Extra),
         };
         if due.is_empty() {
             continue;
@@ -69,8 +96,13 @@ pub async fn poll(context: &Context<'_>, restarted: impl Stream<Item = ObjectKey
             None => None,
         };
         for (node, claims) in due {
-            if nodes.asked.insert(node.clone()) {
-                replies.push(measure(context, kubelets.clone(), &slots, node, claims));
+            let request = Request {
+                node: node.clone(),
+                claims,
+                occasion,
+            };
+            if nodes.asked.insert((node, occasion)) {
+                replies.push(measure(context, kubelets.clone(), &slots, request));
             }
         }
     }
@@ -102,9 +134,19 @@ impl Nodes {
         due
     }
 
-    fn answered(&mut self, context: &Context, node: Node, failure: Option<StatsError>) {
+    fn answered(&mut self, context: &Context, (request, failure): Answer) {
         let health = &context.autoscaler.telemetry.health;
-        self.asked.remove(&node);
+        let Request {
+            node,
+            claims,
+            occasion,
+        } = request;
+        self.asked.remove(&(node.clone(), occasion));
+        if !claims.is_empty() && failure.is_none() {
+            let near = self.near.entry(node.clone()).or_default();
+            near.retain(|known| claims.iter().all(|it| it.claim != known.claim));
+            near.extend(claims);
+        }
         let Some(failure) = failure else {
             if self.failing.remove(&node) {
                 info!(%node, "Its kubelet answers again");
@@ -116,7 +158,7 @@ impl Nodes {
         if self.failing.insert(node.clone()) {
             warn!(%node, "No volume stats: {failure}");
         }
-        if self.answering.is_empty() && self.asked.iter().all(|it| self.failing.contains(it)) {
+        if self.answering.is_empty() && self.asked.iter().all(|(it, _)| self.failing.contains(it)) {
             health.report(
                 Check::Kubelets,
                 format!("no kubelet gives volume stats: {failure}"),
@@ -125,17 +167,15 @@ impl Nodes {
     }
 }
 
-/// Returns the node, and why it gave no summary if it did not.
 async fn measure(
     context: &Context<'_>,
     kubelets: Route,
     slots: &Semaphore,
-    node: Node,
-    claims: Vec<Mounted>,
-) -> (Node, Option<StatsError>) {
+    mut request: Request,
+) -> Answer {
     let slot = slots.acquire().await;
     // Boxed, since a request is large, and most nodes are waiting for a slot.
-    let mut asking = Box::pin(ask(context, kubelets, &node, &claims));
+    let mut asking = Box::pin(ask(context, kubelets, &request.node, &request.claims));
     let summary = match tokio::time::timeout(SLOT_TIME, &mut asking).await {
         Ok(summary) => summary,
         Err(_) => {
@@ -145,13 +185,24 @@ async fn measure(
     };
     drop(asking);
     let now = context.clock().now;
-    for mounted in &claims {
+    for mounted in &request.claims {
         let reading = summary.as_ref().map_err(StatsError::clone);
         let reading = reading.and_then(|summary| summary.of(&mounted.claim));
-        context.inventory.lock().measure(mounted, reading, now);
+        if request.occasion == Occasion::Regular
+            || reading.as_ref().is_ok_and(|it| it.is_fresh(now))
+        {
+            context.inventory.lock().measure(mounted, reading, now);
+        }
     }
-    context.review(claims.into_iter().map(|it| it.claim));
-    (node, summary.err())
+    context.review(request.claims.iter().map(|it| it.claim.clone()));
+    let inventory = context.inventory.lock();
+    (request.claims).retain(|it| {
+        inventory
+            .records
+            .get(&it.claim)
+            .is_some_and(|it| it.is_near_step)
+    });
+    (request, summary.err())
 }
 
 async fn ask(

@@ -216,7 +216,17 @@ fn announce(context: &Context<'_>, key: &ObjectKey, work: &Work) {
     let reason = match &work.decision.verdict {
         Verdict::Grow(step) => {
             info!(claim = %key, "{message}");
-            context.autoscaler.metrics.count_step(&step.trigger);
+            let class = context
+                .inventory
+                .lock()
+                .claims
+                .get(key)
+                .and_then(|it| it.storage_class.clone());
+            (context.autoscaler.metrics).count_step(
+                step,
+                key.namespace(),
+                &class.unwrap_or_default(),
+            );
             Reason::VolumeAutoscaled
         }
         Verdict::Invalid(..) => Reason::InvalidAnnotation,

@@ -17,6 +17,7 @@ pub struct Record {
     /// The name of its last verdict, if it is enrolled.
     pub state: Option<&'static str>,
     pub unmet_need: Need,
+    pub is_near_step: bool,
     pub reaches_ceiling_at: Option<NonZeroI64>,
     /// What its last Warning was about, and when that was.
     warned: Option<Box<(Fingerprint, i64)>>,
@@ -57,6 +58,7 @@ impl Record {
         }
         self.state = (told != Verdict::NotEnrolled).then(|| told.as_str());
         self.unmet_need = told.unmet_need();
+        self.is_near_step = decision.is_near_step;
         self.reaches_ceiling_at = decision.reaches_ceiling_at.and_then(NonZeroI64::new);
         let must_warn = self.must_warn(&told, now);
         if must_warn || decision.write.is_none() {

@@ -3,7 +3,8 @@
 use super::{
     context::Context,
     inventory::Inventory,
-    policy::{ClaimIndex, ClaimSummary, keep},
+    policy::{ClaimIndex, ClaimSummary, Progress, keep},
+    wake::WORTHWHILE_FOR,
 };
 use crate::{
     k8s::{
@@ -25,18 +26,33 @@ use k8s_openapi::Resource;
 use kube_runtime::watcher::Event;
 use tracing::warn;
 
-/// `restarts` gets each pod whose container has just started after a crash.
-pub async fn follow_all(context: &Context<'_>, restarts: UnboundedSender<ObjectKey>) {
+/// `crashes` gets each pod whose container has just started after a crash, or has ended for lack of
+/// space. `steps` gets each claim whose step awaits its node, with the time of that step.
+pub async fn follow_all(
+    context: &Context<'_>,
+    crashes: UnboundedSender<ObjectKey>,
+    steps: UnboundedSender<(ObjectKey, i64)>,
+) {
     let take_pod = |key: ObjectKey, pod: PodSummary| {
-        if pod.restarted_after(context.clock().now).is_some() && !pod.mounts.is_empty() {
-            restarts.unbounded_send(key).ok();
+        let has_restarted = pod.restarted_after(context.clock().now).is_some();
+        if pod.mounts.iter().any(|it| has_restarted || it.lacks_space) {
+            crashes.unbounded_send(key).ok();
         }
         trim_pod(pod)
+    };
+    let take_claim = |key: ObjectKey, claim: Box<ClaimSummary>| {
+        if claim.progress == Progress::AtNode
+            && let Some(step) = claim.own_step()
+            && (0..WORTHWHILE_FOR).contains(&(context.clock().now - step.time))
+        {
+            steps.unbounded_send((key, step.time)).ok();
+        }
+        Some(claim)
     };
     let own = context.autoscaler.settings.namespace.as_deref();
     tokio::join!(
         follow_attributes_classes(context),
-        follow::<Box<ClaimSummary>, _>(context, Check::Claims, own, |it| it, |_, it| Some(it)),
+        follow(context, Check::Claims, own, |it| it, take_claim),
         follow(context, Check::Pods, own, |it| it, take_pod),
         follow(
             context,
@@ -131,9 +147,11 @@ async fn follow<T: Kind, I: ByName<T>>(
     }
 }
 
-/// A ReplicaSet says nothing of who manages its pod's claims.
+/// A ReplicaSet says nothing of who manages its pod's claims, and a pod's name gives its StatefulSet.
 fn trim_pod(mut pod: PodSummary) -> Option<PodSummary> {
-    pod.owner = pod.owner.filter(|it| it.kind != "ReplicaSet");
+    pod.owner = pod
+        .owner
+        .filter(|it| it.kind != "ReplicaSet" && !pod.is_owned_by_set);
     pod.why_pending = None;
     (!pod.node.is_empty()).then_some(pod)
 }

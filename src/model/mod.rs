@@ -61,7 +61,7 @@ pub use related::{Kubelet, LeaseHolder, StorageClass, Warning};
 pub use scope::Scope;
 pub use stateful_set::{Lineage, Member, StatefulSet, Template};
 pub use volume::{ClaimRef, Volume, VolumeEdit};
-pub use volume_stats::{Amounts, StatsError, VolumeStats};
+pub use volume_stats::{Amounts, Needed, StatsError, VolumeStats};
 
 /// Annotations that kubelet and other controllers read or write.
 pub mod annotation {
@@ -79,6 +79,8 @@ pub mod annotation {
     pub const KEPT_AT: &str = "csi-resizer/kept-at";
     pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
     pub const MIN_FREE: &str = "csi-resizer/min-free";
+    pub const MIN_STEP: &str = "csi-resizer/min-step";
+    pub const SAME_SIZE: &str = "csi-resizer/same-size";
     pub const HANDED_OVER: &str = "csi-resizer/handed-over";
     pub const CHANGES_PER_DAY: &str = "csi-resizer/changes-per-day";
     pub const BUSY_PER_TIB: &str = "csi-resizer/busy-per-tib";

@@ -13,6 +13,8 @@ pub struct PodSummary {
     /// Empty until it is scheduled.
     pub node: ArcStr,
     pub owner: Option<Box<Owner>>,
+    /// Its owner is a StatefulSet, which its name gives. That holds where `owner` has been dropped.
+    pub is_owned_by_set: bool,
     /// A StatefulSet made it, though that may be gone.
     pub is_of_set: bool,
     pub mounts: Box<[Mount]>,
@@ -65,6 +67,12 @@ impl PodSummary {
         self.crash
             .as_deref()
             .filter(|_| self.running_since.is_some_and(is_new))
+    }
+
+    /// The name of the StatefulSet that owns the pod of this name.
+    pub fn owning_set<'a>(&self, pod: &'a ObjectKey) -> Option<&'a str> {
+        let (set, _) = pod.name().rsplit_once('-')?;
+        self.is_owned_by_set.then_some(set)
     }
 
     pub fn mount_of(&self, claim: &ObjectKey) -> Option<&Mount> {

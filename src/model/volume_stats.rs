@@ -32,12 +32,21 @@ pub enum StatsError {
     BlockVolume,
     NoStatistics,
     Inconsistent,
+    /// The newest stats say nothing of the present size.
+    BeforeResize,
     /// Prometheus has series of its name that may be another cluster's.
     Ambiguous,
     /// What went wrong.
     NodeFailed(ArcStr),
-    /// The permission that is missing.
-    Forbidden(ArcStr),
+    Forbidden(Needed),
+}
+
+/// A permission without which there are no stats.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Needed {
+    Pods,
+    NodeProxy,
+    NodeStats,
 }
 
 impl VolumeStats {
@@ -132,6 +141,16 @@ impl StatsError {
         )
     }
 
+    /// For the user of a command.
+    pub fn with_way_out(&self) -> String {
+        match self {
+            Self::Forbidden(Needed::NodeProxy) => {
+                format!("{self}. With --prometheus URL you do not need it")
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// Its name in JSON.
     pub fn as_str(&self) -> &'static str {
         match self {
@@ -139,6 +158,7 @@ impl StatsError {
             Self::BlockVolume => "BlockVolume",
             Self::NoStatistics => "NoStatistics",
             Self::Inconsistent => "Inconsistent",
+            Self::BeforeResize => "BeforeResize",
             Self::Ambiguous => "Ambiguous",
             Self::NodeFailed(_) => "NodeFailed",
             Self::Forbidden(_) => "Forbidden",
@@ -153,9 +173,12 @@ impl fmt::Display for StatsError {
             Self::BlockVolume => f.write_str("a block volume, with no file system to measure"),
             Self::NoStatistics => f.write_str("kubelet reports none for it"),
             Self::Inconsistent => f.write_str("kubelet's volume stats do not add up"),
+            Self::BeforeResize => f.write_str("not measured since its resize"),
             Self::Ambiguous => f.write_str("Prometheus seems to hold several clusters, and no label shows which series is this one's"),
             Self::NodeFailed(what) => f.write_str(what),
-            Self::Forbidden(permission) => write!(f, "no permission to {permission}"),
+            Self::Forbidden(Needed::Pods) => f.write_str("no permission to list pods"),
+            Self::Forbidden(Needed::NodeProxy) => f.write_str("no permission to get nodes/proxy"),
+            Self::Forbidden(Needed::NodeStats) => f.write_str("no permission to get nodes/stats"),
         }
     }
 }

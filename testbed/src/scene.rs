@@ -112,6 +112,7 @@ impl Scene {
             ("cluster", None),
             ("namespaced", own),
             ("writes", own),
+            ("wake", own),
             ("events", own),
             ("events", Some("default")),
             ("lease", Some("kube-system")),

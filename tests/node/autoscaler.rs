@@ -1,8 +1,13 @@
 //! The autoscaler from its chart, with volumes that really fill.
 
 use super::{NODE, admin};
-use serde_json::json;
-use testbed::{objects::request, process, real_node::Workload};
+use serde_json::{Value, json};
+use testbed::{
+    objects::{annotation, request, text},
+    process,
+    real_node::Workload,
+    wait,
+};
 
 #[tokio::test]
 async fn a_steady_writer_gets_space_before_it_is_full() {
@@ -99,4 +104,44 @@ async fn a_larger_size_in_helms_values_ends_in_a_larger_file_system_in_the_same_
     workload.until_total(150.0).await;
     run("helm rollback shop 1").await;
     assert_eq!((run(uids).await, workload.restarts().await), (before, 0));
+}
+
+#[tokio::test]
+async fn a_fast_writer_is_rescued_through_its_woken_kubelet_and_status_is_true_meanwhile() {
+    let (workload, user) = (Workload::fast(&NODE, "fast").await, admin().await);
+    let pod = format!(
+        "/api/v1/namespaces/{}/pods/{}",
+        NODE.scene.name, workload.pod
+    );
+    workload.until_total(50.0).await;
+    for size in [50.0, 75.0] {
+        wait::until(&format!("more than {size}Mi"), async || {
+            let said = user.run("status data-fast-0 -o json").await.out;
+            let report = &serde_json::from_str::<Value>(&said).unwrap()["items"][0];
+            let space = workload.until_space("to be measured", |_| true).await;
+            // The writer only adds, so unless the volume has grown since, it is at least as full now.
+            if report["state"] == "Done" && report["actual"] == format!("{}Mi", space.total) {
+                let used = 100.0 * (1.0 - space.free / space.total);
+                assert!(
+                    report["usedPercent"].as_f64() <= Some(used + 1.0),
+                    "{space:?} {report}"
+                );
+            }
+            assert!(
+                ["Done", "Queued", "InProgress", "NodePending"].contains(&text(&report["state"])),
+                "{report}"
+            );
+            (space.total > size).then_some(()).ok_or(said)
+        })
+        .await;
+    }
+    assert!(annotation(&NODE.scene.api.get(&pod).await, "csi-resizer/nudged-at").is_some());
+    assert_eq!(
+        (
+            workload.pvc.warnings().await.len(),
+            workload.restarts().await
+        ),
+        (0, 0)
+    );
+    workload.scale(0).await;
 }

@@ -279,7 +279,7 @@ const READS: &[&str] = &[
     "list statefulsets.apps",
     "watch statefulsets.apps",
 ];
-const GROW: &[&str] = &["patch persistentvolumeclaims"];
+const GROW: &[&str] = &["patch persistentvolumeclaims", "patch pods"];
 const EVENTS: &[&str] = &["create events", "patch events"];
 const NEW_LEASE: &[&str] = &["create leases.coordination.k8s.io"];
 const OWN_LEASE: &[&str] = &[
@@ -427,7 +427,8 @@ async fn it_installs_the_guard_that_the_server_supports_for_the_namespace_that_i
         user.until_guarded(&other, is_full).await;
         user.shell(&scene, "csi-resizer guard | kubectl apply -f -")
             .await;
-        let of_chart = policies(&scene, "csi-resizer-autoscaler-").await;
+        let mut of_chart = policies(&scene, "csi-resizer-autoscaler-").await;
+        of_chart.retain(|(name, _)| name != "wake-only");
         assert_eq!(of_chart.len(), count);
         let mut printed = policies(&scene, "csi-resizer-").await;
         printed.retain(|(name, _)| !name.starts_with("autoscaler-"));
@@ -558,4 +559,65 @@ async fn the_operators_objects_find_the_pods_and_watch_the_releases_own_lease() 
         dry.contains("CannotGrow") && !dry.contains("NoLeader"),
         "{dry}"
     );
+}
+
+#[tokio::test]
+async fn it_wakes_kubelet_after_a_step_and_may_change_nothing_else_in_a_pod() {
+    let scene = scene_on(ControlPlane::start(Audit::Requests, &[]).await.unwrap()).await;
+    let pvc = scene.claim("data", "1Gi").await;
+    let pod = scene.app("app", Some("node"), pvc.as_pod_volume()).await;
+    let known = json!({"metadata": {"labels": {"app": "a"}, "annotations": {"note": "a"}}});
+    scene.api.patch(&pod, known).await;
+    let release = Release::install(&scene, json!({})).await;
+    let account = format!(
+        "/api/v1/namespaces/{}/serviceaccounts/{NAME}/token",
+        scene.name
+    );
+    let token = scene
+        .api
+        .request("POST", &account, Some(&json!({"spec": {}})))
+        .await
+        .unwrap();
+    let (api, tried) = (
+        scene.plane.api_as(text(&token["status"]["token"])),
+        format!("{pod}?dryRun=All"),
+    );
+    for patch in [
+        json!({"spec": {"containers": [{"name": "app", "image": "other"}]}}),
+        json!({"spec": {"activeDeadlineSeconds": 1}}),
+        json!({"metadata": {"labels": {"app": "b"}}}),
+        json!({"metadata": {"labels": null}}),
+        json!({"metadata": {"annotations": {"note": null, "csi-resizer/nudged-at": "1"}}}),
+        json!({"metadata": {"annotations": {"other": "a"}}}),
+        json!({"metadata": {"finalizers": ["a/b"]}}),
+        json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": "gone", "uid": "1"}]}}),
+    ] {
+        let mut whole = patch.clone();
+        if let Some(container) = whole.pointer_mut("/spec/containers/0") {
+            *container = scene.api.get(&pod).await["spec"]["containers"][0].take();
+            container["image"] = "other".into();
+        }
+        wait::until(&format!("{patch} to be refused"), async || {
+            match api.request("PATCH", &tried, Some(&whole)).await {
+                Err(refusal) if refusal.message.ends_with("nudged-at on a pod") => Ok(()),
+                other => Err(format!("{other:?}")),
+            }
+        })
+        .await;
+    }
+
+    let (_resizer, _autoscaler) = (scene.pod().electing().lead().await, release.run().await);
+    pvc.annotate("min-size", "2Gi").await;
+    let is_woken = |it: &Value| it["metadata"]["annotations"]["csi-resizer/nudged-at"].is_string();
+    scene.api.until(&pod, "to be annotated", is_woken).await;
+    assert!(testbed::objects::awaits_node(&pvc.get().await));
+
+    for args in [&["--set=guard.enabled=false"], &["--kube-version=1.29.4"]] {
+        let rendered = helm(&[&["template", "release"][..], args].concat(), &json!({}))
+            .await
+            .unwrap();
+        let roles = manifests::parse(&rendered);
+        let mut rules = roles.iter().flat_map(|it| items(&it["rules"]));
+        assert!(!rules.any(|it| it["resources"] == json!(["pods"])));
+    }
 }

@@ -319,3 +319,23 @@ async fn a_url_that_is_wrong_refuses_or_has_no_such_series_is_an_error() {
         seen.err
     );
 }
+
+#[tokio::test]
+async fn status_takes_its_stats_from_prometheus_too() {
+    let scene = scene().await;
+    let now = mounted(&scene, &["data"]).await;
+    let prometheus = Prometheus::start(
+        &[],
+        &history(&labels(&scene, "data", r#"node="ours""#), now, 99, 0),
+    )
+    .await;
+    let rule = json!({"apiGroups": ["", "apps"], "resources": ["*"], "verbs": ["get", "list"]});
+    let user = User::with(&scene, Some(&scene.name), rule).await;
+    let said = user
+        .succeeds(&format!("status data --prometheus {}", prometheus.url))
+        .await;
+    assert!(
+        said.contains("99%") && said.contains("--size 150Gi"),
+        "{said}"
+    );
+}

@@ -30,3 +30,8 @@ metadata:
   labels:
     {{- merge (include "csi-resizer-autoscaler.labels" $root | fromYaml) (last . | default dict) | toYaml | nindent 4 }}
 {{- end }}
+
+{{/* Not empty if the release has admission policies. Values from an older release have no `guard`. */}}
+{{- define "csi-resizer-autoscaler.hasPolicies" -}}
+{{- if and (dig "enabled" true (.Values.guard | default dict)) (not .Values.dryRun) (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
+{{- end }}

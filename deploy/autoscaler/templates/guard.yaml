@@ -1,8 +1,7 @@
 {{- $group := "admissionregistration.k8s.io" }}
 {{- $files := list }}
 {{- $mutating := "" }}
-{{- /* Values that were reused from an older release have no `guard`. */}}
-{{- if and (dig "enabled" true (.Values.guard | default dict)) (not .Values.dryRun) (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}
+{{- if include "csi-resizer-autoscaler.hasPolicies" . }}
   {{- range list "v1beta1" "v1" }}
     {{- if $.Capabilities.APIVersions.Has (printf "%s/%s/MutatingAdmissionPolicy" $group .) }}
       {{- $mutating = printf "%s/%s" $group . }}

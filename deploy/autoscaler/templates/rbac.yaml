@@ -13,6 +13,9 @@
   {{- $roles = append $roles (dict "name" "claims" "namespace" $watched "rules" $rules.namespaced) }}
 {{- else }}
   {{- $claims := concat $rules.namespaced $rules.writes $rules.events }}
+  {{- if include "csi-resizer-autoscaler.hasPolicies" . }}
+    {{- $claims = concat $claims $rules.wake }}
+  {{- end }}
   {{- $roles = append $roles (dict "name" "claims" "namespace" $watched "rules" $claims) }}
   {{- if $watched }}
     {{- $roles = append $roles (dict "name" "events" "namespace" "default" "rules" $rules.events) }}

@@ -9,7 +9,7 @@ use crate::model::{
     AttributesClass, Member, ObjectKey, StorageClass, Uid,
     annotation::{
         self, ALLOWED_SIZE, BUSY_PER_TIB, CHANGES_PER_DAY, HANDED_OVER, HISTORY, MAX_SIZE,
-        MIN_FREE, MIN_SIZE, TEMPLATE_SIZE,
+        MIN_FREE, MIN_SIZE, MIN_STEP, SAME_SIZE, TEMPLATE_SIZE,
     },
     manager::Handover,
     parse::{self, go, sizes},
@@ -18,7 +18,10 @@ use crate::model::{
 use std::{collections::BTreeMap, fmt};
 
 const DEFAULT_MARGIN: Margin = Margin::Share(0.1);
-const SETTINGS: [&str; 6] = [
+const DEFAULT_STEP: LeastStep = LeastStep::Share(0.1);
+const SETTINGS: [&str; 8] = [
+    MIN_STEP,
+    SAME_SIZE,
     MAX_SIZE,
     MIN_SIZE,
     MIN_FREE,
@@ -37,7 +40,19 @@ pub struct Policy {
     pub min_size: Option<u64>,
     /// What its set's source asks for, beyond the stored template.
     pub template_size: Option<u64>,
+    /// It is kept as large as the other claims of its template.
+    pub is_levelled: bool,
+    /// The most that one of those has reached.
+    pub level: u64,
     pub margin: Margin,
+    pub least_step: LeastStep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LeastStep {
+    /// Of the present size.
+    Share(f64),
+    Bytes(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,7 +99,10 @@ impl Policy {
         max_size: Some(u64::MAX),
         min_size: None,
         template_size: None,
+        is_levelled: false,
+        level: 0,
         margin: DEFAULT_MARGIN,
+        least_step: DEFAULT_STEP,
     };
 }
 
@@ -97,7 +115,9 @@ impl Annotations<'_> {
         let follows_source = self
             .member
             .is_some_and(|it| it.set.metadata.annotation(TEMPLATE_SIZE).is_some());
-        if max_size.is_none() && min_size.is_none() && !follows_source {
+        let is_levelled =
+            self.nearest_by_template(SAME_SIZE, switch)? == Some(true) && self.member.is_some();
+        if max_size.is_none() && min_size.is_none() && !follows_source && !is_levelled {
             return Ok(None);
         }
         self.handover()?;
@@ -114,7 +134,10 @@ impl Annotations<'_> {
             max_size,
             min_size,
             template_size: None,
+            is_levelled,
+            level: 0,
             margin: margin.unwrap_or(DEFAULT_MARGIN),
+            least_step: (self.nearest_by_template(MIN_STEP, least_step)?).unwrap_or(DEFAULT_STEP),
         }))
     }
 
@@ -144,6 +167,12 @@ impl Annotations<'_> {
         let is_on_class = matches!(self.values(HANDED_OVER).next(), Some((Level::Class, _)));
         let handover = self.nearest(HANDED_OVER, |text| Handover::parse(text, is_on_class))?;
         Ok(handover.unwrap_or_default())
+    }
+
+    /// Whether the claim or its set says how to grow as it fills, and nothing says how far.
+    pub fn lacks_ceiling(&self) -> bool {
+        let is_own = |key| self.values(key).any(|(level, _)| level != Level::Class);
+        (is_own(MIN_FREE) || is_own(MIN_STEP)) && self.values(MAX_SIZE).next().is_none()
     }
 
     pub fn has(&self, key: &str, is_it: impl Fn(&str) -> bool) -> bool {
@@ -191,6 +220,8 @@ impl Annotations<'_> {
         for (level, key, _) in self.annotations() {
             let why = if level == Level::Class && key == MIN_SIZE {
                 "it belongs on a PVC or a StatefulSet".into()
+            } else if level == Level::Class && key == SAME_SIZE {
+                "it belongs on a StatefulSet".into()
             } else if let Some(known) = mistyped(key) {
                 format!("there is no such annotation. Did you mean {known}?")
             } else {
@@ -265,6 +296,11 @@ pub fn keep(all: &BTreeMap<String, String>) -> impl Iterator<Item = (&str, &str)
     })
 }
 
+/// Whether a person meant the annotation for the autoscaler.
+pub fn is_setting(key: &str) -> bool {
+    SETTINGS.contains(&key) || mistyped(key).is_some()
+}
+
 fn is_known(key: &str) -> bool {
     SETTINGS.contains(&key) || RECORDS.contains(&key)
 }
@@ -274,10 +310,11 @@ fn mistyped(key: &str) -> Option<&'static str> {
     let name = key
         .strip_prefix(annotation::PREFIX)
         .filter(|_| !is_known(key))?;
-    SETTINGS.into_iter().find(|known| {
-        let known = &known[annotation::PREFIX.len()..];
-        known.len().abs_diff(name.len()) <= 2 && strsim::osa_distance(known, name) <= 2
-    })
+    let distance = |known: &&str| strsim::osa_distance(&known[annotation::PREFIX.len()..], name);
+    let alike = SETTINGS
+        .into_iter()
+        .filter(|it| it.len().abs_diff(key.len()) <= 2);
+    alike.min_by_key(distance).filter(|it| distance(it) <= 2)
 }
 
 /// YAML reads a bare `off` as false, and a chart that quotes it then writes that.
@@ -334,6 +371,24 @@ fn margin(text: &str) -> Result<Margin, String> {
     }
 }
 
+fn switch(text: &str) -> Result<bool, String> {
+    match text.eq_ignore_ascii_case("true") {
+        false if !is_off(text) => Err("expected true or false".into()),
+        is_on => Ok(is_on),
+    }
+}
+
+fn least_step(text: &str) -> Result<LeastStep, String> {
+    if text.parse::<f64>().is_ok() {
+        return Err(format!("it has no unit. Did you mean {text}% or {text}Gi?"));
+    }
+    match text.strip_suffix('%').map(|it| it.trim().parse()) {
+        Some(Ok(percent @ 1.0..=900.0)) => Ok(LeastStep::Share(percent / 100.0)),
+        Some(_) => Err("expected a percentage from 1 to 900, such as 25%".into()),
+        None => Ok(size_or_off(text)?.map_or(DEFAULT_STEP, LeastStep::Bytes)),
+    }
+}
+
 fn changes_per_day(text: &str) -> Result<Option<Frequency>, String> {
     match text.parse() {
         _ if is_off(text) => Ok(None),
@@ -351,6 +406,16 @@ fn seconds(text: &str) -> Result<i64, String> {
     }
     let seconds = go::duration(text)?.as_secs();
     Ok(seconds.try_into().unwrap_or(i64::MAX))
+}
+
+impl LeastStep {
+    /// The size after it. One that is meant for large claims takes a small one to ten times its size.
+    pub fn on_top_of(self, size: f64) -> f64 {
+        match self {
+            Self::Share(share) => size * (1.0 + share),
+            Self::Bytes(bytes) => (size + bytes as f64).min(size * sizes::LARGEST_FACTOR as f64),
+        }
+    }
 }
 
 impl Margin {

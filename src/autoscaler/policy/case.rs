@@ -2,7 +2,7 @@
 
 use super::{
     Blocked, ClaimSummary, Forecast, Growth, HOUR, MINUTE, Need, Observations, Obstacle, Progress,
-    Room, Trigger, Verdict, annotations::Policy, last_step, observations::CLOCK_SKEW,
+    Room, Trigger, Verdict, annotations::Policy, last_step, observations::predates,
 };
 use crate::model::{Amounts, Crash, LastStep, ObjectKey, StatsError, VolumeStats, units};
 
@@ -16,7 +16,7 @@ pub(super) const BURST: i64 = 30 * MINUTE;
 const WARN_AHEAD: i64 = 6 * HOUR;
 /// Percentages of bytes or of inodes.
 pub const URGENT_FROM: u8 = 90;
-const NEARLY_FULL: u8 = 98;
+pub(super) const NEARLY_FULL: u8 = 98;
 /// Kubelet has no stats for a new pod's first minute or two.
 pub(super) const MISSES_ALLOWED: u8 = 2;
 
@@ -87,7 +87,7 @@ impl Case<'_> {
             Some(it) if is_short(&it) && self.fullness(&it.sample) >= URGENT_FROM => Need::Urgent,
             Some(it) if it.is_full_by(self.clock.now + WARN_AHEAD) => Need::Urgent,
             Some(it) if is_short(&it) => Need::Wanted,
-            _ if self.min_size().is_some() => Need::Wanted,
+            _ if self.min_size().or(self.level()).is_some() => Need::Wanted,
             _ => Need::None,
         }
     }
@@ -127,13 +127,22 @@ impl Case<'_> {
     }
 
     fn when_settled(&self) -> Result<Verdict, Obstacle> {
-        if self.policy.max_size.is_none() && self.min_size().is_none() {
+        if self
+            .policy
+            .max_size
+            .or(self.min_size())
+            .or(self.level())
+            .is_none()
+        {
             return Ok(Verdict::Enough);
         }
         if let Some(barrier) = &self.barrier {
             return Err(barrier.clone());
         }
-        let growth = match (self.for_min_size(), self.for_usage()) {
+        let growth = match (
+            self.for_min_size().or_else(|| self.for_level()),
+            self.for_usage(),
+        ) {
             (Some(Ok(least)), Ok(Verdict::Grow(growth))) if growth.to > least.to => growth,
             (Some(Ok(least)), _) => least,
             (_, Ok(Verdict::Grow(growth))) => growth,
@@ -164,6 +173,44 @@ impl Case<'_> {
             _ if self.policy.min_size == Some(to) => Ok(self.growth(to, Trigger::MinSize)),
             _ => Ok(self.growth(to, Trigger::TemplateSize)),
         })
+    }
+
+    /// As much of its template's largest size as its ceiling allows, while the claim lacks that.
+    fn level(&self) -> Option<u64> {
+        let level = self
+            .policy
+            .level
+            .min(self.policy.max_size.unwrap_or(u64::MAX));
+        Some(level).filter(|it| *it > self.claim.size())
+    }
+
+    fn for_level(&self) -> Option<Result<Growth, Obstacle>> {
+        let level = self.level()?.min(self.admitted);
+        let fitted = match self.room.refuses_size(level) {
+            false => Ok(level),
+            true => self.room.fit(level),
+        };
+        Some(fitted.and_then(|to| match self.last_step {
+            Some(step) if step.to_bytes == to => Err(Obstacle::DidNotHelp("its request")),
+            _ => Ok(self.growth(to, Trigger::SameSize)),
+        }))
+    }
+
+    /// Whether its next stats may well call for a step, so that they should be read as soon as
+    /// kubelet has them. One that has come to rest is not, however full it is.
+    pub fn is_near_step(&self) -> bool {
+        let Some(sample) = self.seen.sample.filter(|_| self.policy.max_size.is_some()) else {
+            return false;
+        };
+        let Amounts { available, .. } = sample.bytes;
+        let margin =
+            self.policy.margin.share_of(sample.bytes.usable()) * sample.bytes.usable() as f64;
+        let spare = available as f64 - margin;
+        self.has_just_grown()
+            || match self.seen.rate.latest() {
+                Some(rate) => rate > 0.0 && spare < rate * STEP_TAKES as f64,
+                None => spare < margin,
+            }
     }
 
     fn for_usage(&self) -> Result<Verdict, Obstacle> {
@@ -239,18 +286,17 @@ impl Case<'_> {
     /// The newest, however old, if it is of this claim alone and at its present size.
     pub(super) fn sample(&self) -> Option<VolumeStats> {
         let sample = self.seen.sample?;
-        // The node's clock may be ahead of the API server's, so a time just after proves nothing.
-        let shows_size = sample.bytes.total >= self.room.size / 20 * 19;
-        let skew = if shows_size { 0 } else { CLOCK_SKEW };
         // With no sample from before the resize, only this shows that the free space lags behind.
         let may_lag = sample.bytes.usable() < sample.bytes.total / 10 * 9;
-        let skew = if may_lag { STEP_TAKES } else { skew };
+        let is_after = |end| {
+            !predates(&sample, end, self.room.size) && (!may_lag || sample.time > end + STEP_TAKES)
+        };
         let unjudged = self.last_step.filter(|it| !it.freed_bytes);
         let is_usable = self.policy.max_size.is_some()
             && !self.claim.is_block
             && !matches!(self.pods, Use::ReadOnly)
             && !self.room.is_shared(&sample)
-            && self.last_end().is_none_or(|end| sample.time > end + skew)
+            && self.last_end().is_none_or(is_after)
             && !(unjudged.and_then(|it| it.before)).is_some_and(|it| last_step::lags(it, &sample));
         is_usable.then_some(sample)
     }
@@ -296,7 +342,7 @@ impl Case<'_> {
         }
     }
 
-    fn fullness(&self, sample: &VolumeStats) -> u8 {
+    pub(super) fn fullness(&self, sample: &VolumeStats) -> u8 {
         let inodes = sample.inodes.map_or(0, Amounts::percent);
         sample.bytes.percent().max(inodes)
     }

@@ -20,6 +20,8 @@ pub struct ClaimIndex {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Largest {
     pub capacity: u64,
+    /// Of the sizes that were both requested and given. A driver's rounding must not raise the others.
+    pub reached: u64,
     /// Of the sizes that were reached because the set's source asked for them.
     pub template_size: u64,
 }
@@ -58,6 +60,7 @@ impl ClaimIndex {
             .filter(|(key, claim)| is_of_set(key, claim))
             .fold(Largest::default(), |most, (_, claim)| Largest {
                 capacity: most.capacity.max(claim.capacity),
+                reached: most.reached.max(claim.reached()),
                 template_size: most.template_size.max(claim.reached_template_size()),
             })
         };
@@ -71,8 +74,14 @@ impl ClaimIndex {
 
     /// `None` removes the claim.
     pub fn set(&mut self, key: ObjectKey, claim: Option<Box<ClaimSummary>>) {
-        let essence =
-            |it: &ClaimSummary| (it.capacity, it.reached_template_size(), it.lineage.clone());
+        let essence = |it: &ClaimSummary| {
+            (
+                it.capacity,
+                it.reached(),
+                it.reached_template_size(),
+                it.lineage.clone(),
+            )
+        };
         if self.get(&key).map(essence) != claim.as_deref().map(essence) {
             self.largest.get_mut().clear();
         }

@@ -12,6 +12,13 @@ pub(super) const SOON_AFTER_CRASH: i64 = 10 * MINUTE;
 
 pub type Reading = Result<VolumeStats, StatsError>;
 
+/// Whether the sample may be from before a resize to `size` that ended then. The node's clock may be
+/// ahead of the API server's, so a time just after proves nothing by itself.
+pub fn predates(sample: &VolumeStats, end: i64, size: u64) -> bool {
+    let shows_size = sample.bytes.total >= size / 20 * 19;
+    sample.time <= end + if shows_size { 0 } else { CLOCK_SKEW }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Observations {
     /// The newest.
@@ -125,8 +132,11 @@ impl Observations {
 
     /// Our own steps are in the claim's history.
     fn note_resize(&mut self, claim: &ClaimSummary, now: i64) {
-        let ours = claim.history().ok().and_then(|it| it.last_step);
-        let is_ours = ours.is_some_and(|it| it.to_bytes == claim.request);
+        if self.sample.is_none() {
+            self.resize = None;
+            return;
+        }
+        let is_ours = claim.own_step().is_some();
         let from = self.resize.as_ref().map_or(self.size, |it| it.from_bytes);
         let sample = self
             .sample

@@ -3,6 +3,7 @@
 //! A disk cannot shrink, so a rate needs evidence. One jump between two samples is none.
 
 use super::{HOUR, MINUTE};
+use std::num::NonZeroU32;
 
 /// Kubelet measures every one to two minutes. Samples that are closer say little.
 const SHORTEST_INTERVAL: i64 = 50;
@@ -17,7 +18,7 @@ const TREND_NEEDS: i64 = 30 * MINUTE;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rate {
     /// The time and the used bytes of the last sample that counted.
-    last: Option<(i64, u64)>,
+    last: Option<(NonZeroU32, u64)>,
     /// Of the last intervals, from the newest on.
     rates: [f32; 4],
     lengths: [u16; 4],
@@ -29,7 +30,10 @@ pub struct Rate {
 
 impl Rate {
     pub fn add(&mut self, time: i64, used: u64) {
-        match self.last.map(|(then, before)| (time - then, before)) {
+        match self
+            .last
+            .map(|(then, before)| (time - i64::from(then.get()), before))
+        {
             Some((..SHORTEST_INTERVAL, _)) => return,
             Some((seconds @ ..=LONGEST_INTERVAL, before)) => {
                 let rate = ((used as f64 - before as f64) / seconds as f64) as f32;
@@ -45,7 +49,10 @@ impl Rate {
             }
             _ => *self = Self::default(),
         }
-        self.last = Some((time, used));
+        self.last = u32::try_from(time)
+            .ok()
+            .and_then(NonZeroU32::new)
+            .map(|it| (it, used));
     }
 
     /// The lowest of the last few intervals, so it ends as soon as the writing does.
@@ -61,6 +68,19 @@ impl Rate {
             }
         }
         None
+    }
+
+    /// Of the last interval alone.
+    pub fn latest(&self) -> Option<f64> {
+        (self.lengths[0] > 0).then(|| self.rates[0].into())
+    }
+
+    /// What two of the last three intervals reached. A volume that was full for a part of one shows
+    /// too little there, so this may size a step. It starts none.
+    pub fn twice_seen(&self) -> Option<f64> {
+        let mut last = [self.rates[0], self.rates[1], self.rates[2]];
+        last.sort_by(f32::total_cmp);
+        (self.lengths[1] > 0).then(|| last[1].into())
     }
 
     /// Over the last hours, for a workload that writes in fits and starts.
@@ -87,7 +107,7 @@ mod tests {
 
     fn after(seconds_apart: i64, used: &[u64]) -> Rate {
         let mut rate = Rate::default();
-        for (at, used) in (0..).zip(used) {
+        for (at, used) in (1..).zip(used) {
             rate.add(at * seconds_apart, used * seconds_apart as u64);
         }
         rate

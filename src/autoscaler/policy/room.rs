@@ -53,6 +53,18 @@ impl Room {
         }
     }
 
+    /// Whether the quota or the provider allows less than this.
+    pub(super) fn refuses_size(&self, size: u64) -> bool {
+        let quota = self
+            .quota
+            .as_ref()
+            .map(|(_, left)| self.request.saturating_add(*left));
+        [quota, self.limits.largest]
+            .into_iter()
+            .flatten()
+            .any(|most| size > most)
+    }
+
     /// The limit that the claim has used up, if it has.
     pub fn spent(&self, now: i64) -> Option<Obstacle> {
         let until = self.limits.spent_until(&self.changes, now)?;

@@ -2,13 +2,14 @@
 
 use super::{
     DAY, Growth, HOUR, Obstacle, Progress, Trigger,
-    case::{BURST, Case, STEP_TAKES},
+    case::{BURST, Case, NEARLY_FULL, STEP_TAKES},
 };
 use crate::model::VolumeStats;
 
 /// A step lasts this long even where the provider would allow another at once.
 const SHORTEST_HORIZON: i64 = HOUR;
-const SMALLEST_FACTOR: f64 = 1.1;
+/// For a volume that is full again within minutes of a step.
+const FULL_AGAIN_FACTOR: f64 = 1.5;
 /// What a rate can justify, unless the step is one of the last that the provider allows.
 const LARGEST_FOR_RATE: f64 = 1.5;
 const LARGEST_FACTOR: f64 = 2.0;
@@ -36,22 +37,33 @@ impl Case<'_> {
         } else {
             LARGEST_FOR_RATE
         };
+        let least = self.policy.least_step.on_top_of(disk);
+        let is_full_again = self.fullness(&sample) >= NEARLY_FULL && self.has_just_grown();
         let wanted = (to_hold(later).min(disk * for_rate))
             .max(to_hold(used))
-            .max(disk * SMALLEST_FACTOR);
+            .max(if is_full_again {
+                disk * FULL_AGAIN_FACTOR
+            } else {
+                0.0
+            })
+            .max(least);
 
         let unit = self.room.unit();
         // 1.1 is a little more than eleven tenths in floating point.
         let units = (wanted / unit as f64 - 1e-6).ceil() as u64;
         let ceiling = self.policy.max_size.unwrap_or(0);
         let to = (units.saturating_mul(unit))
-            .min((disk * LARGEST_FACTOR) as u64)
+            .min((disk * LARGEST_FACTOR).max(least + (unit - 1) as f64) as u64)
             .min(ceiling)
             .min(self.admitted);
         match self.room.round_down(to) {
             to if to as f64 > disk => self.room.fit(to),
             _ => Err(Obstacle::Ceiling(ceiling)),
         }
+    }
+
+    pub(super) fn has_just_grown(&self) -> bool {
+        (self.last_step).is_some_and(|it| self.clock.now - it.time < STEP_TAKES)
     }
 
     /// Half of our step that the provider has refused for its size. Kubernetes lets a request fall
@@ -127,7 +139,11 @@ impl Case<'_> {
                     .contains(&seconds)
                     .then(|| added / seconds as f64)
             });
-        let rates = [self.seen.rate.present(), self.seen.rate.trend(), since_step];
+        let rate = self.seen.rate;
+        let until_full = rate
+            .twice_seen()
+            .filter(|_| self.fullness(sample) >= NEARLY_FULL || self.has_just_grown());
+        let rates = [rate.present(), rate.trend(), since_step, until_full];
         rates.into_iter().flatten().fold(0.0, f64::max)
     }
 }

@@ -41,6 +41,8 @@ pub struct Decision {
     pub reaches_ceiling_at: Option<i64>,
     pub verdict: Verdict,
     pub need: Need,
+    /// Its node should be asked more often.
+    pub is_near_step: bool,
     pub write: Option<Write>,
 }
 
@@ -67,6 +69,16 @@ impl<'a> ClusterSnapshot<'a> {
         claim.is_live && !claim.is_block && may_have_ceiling
     }
 
+    /// Whether its annotations ask anything of the autoscaler, even in a way that it cannot read.
+    pub fn is_enrolled(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
+        claim.is_live && !matches!(self.annotations_of(key, claim).policy(), Ok(None))
+    }
+
+    /// Whether it has settings that do nothing without a `max-size`.
+    pub fn lacks_ceiling(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
+        self.annotations_of(key, claim).lacks_ceiling()
+    }
+
     /// Whether the claim is enrolled, and its verdict depends on the guard.
     pub fn depends_on_guard(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
         let managers = self.managers(key, claim);
@@ -78,9 +90,8 @@ impl<'a> ClusterSnapshot<'a> {
 
     pub fn managers(&self, key: &ObjectKey, claim: &ClaimSummary) -> Vec<ManagedBy> {
         let pods = self.pods.of(key).map(|(name, pod)| {
-            let owner = pod.owner.as_ref().filter(|it| it.kind == "StatefulSet");
-            let set =
-                owner.and_then(|it| self.sets.get(&ObjectKey::new(key.namespace(), &it.name)));
+            let owner = pod.owning_set(name);
+            let set = owner.and_then(|it| self.sets.get(&ObjectKey::new(key.namespace(), it)));
             (name, pod, set)
         });
         let set = self.member(key, claim).map(|it| it.set);
@@ -143,6 +154,8 @@ impl<'a> ClusterSnapshot<'a> {
         // A slip in the set's source must not stop a volume from growing as it fills.
         let template_size = self.template_size(&annotated, &policy);
         policy.template_size = template_size.clone().unwrap_or_default();
+        let levelled = annotated.member.filter(|_| policy.is_levelled);
+        policy.level = levelled.map_or(0, |it| self.largest(it).reached);
         let case = Case {
             key,
             claim,
@@ -174,6 +187,7 @@ impl<'a> ClusterSnapshot<'a> {
             ceiling: policy.max_size.map(quantity),
             reaches_ceiling_at: case.reaches_ceiling_at(),
             need: case.need(),
+            is_near_step: !matches!(verdict, Verdict::Blocked(_)) && case.is_near_step(),
             write: write(&case, &verdict, &stored),
             verdict,
         }
@@ -347,6 +361,7 @@ impl From<Verdict> for Decision {
             reaches_ceiling_at: None,
             verdict,
             need: Need::None,
+            is_near_step: false,
             write: None,
         }
     }

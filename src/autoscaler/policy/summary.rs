@@ -1,9 +1,9 @@
 //! The little that the growth policy needs of a claim. Every claim of the cluster is kept so.
 
-use super::{annotations::keep, bytes, quantity};
+use super::{annotations::keep, bytes, packed::PackedHistory, quantity};
 use crate::model::{
-    Cause, Claim, Code, Condition, ConditionKind, History, Lineage, Metadata, ModifyState,
-    ModifyStatus, Quantity, ResizeState, Uid, Version, annotation, guard,
+    Cause, Claim, Code, Condition, ConditionKind, History, LastStep, Lineage, Metadata,
+    ModifyState, ModifyStatus, Quantity, ResizeState, Uid, Version, annotation, guard,
     manager::{Provenance, ownership},
     text,
 };
@@ -44,7 +44,8 @@ pub struct ClaimSummary {
     pub entry_to_release: Option<u8>,
     /// It has the annotation in which `resize` saves a StatefulSet while it replaces that.
     pub has_saved_set: bool,
-    /// Only those that the policy reads.
+    pub history: PackedHistory,
+    /// Only those that the policy reads. The history is among them only if it cannot be read.
     pub annotations: Arc<[(Box<str>, Box<str>)]>,
 }
 
@@ -69,7 +70,14 @@ impl ClaimSummary {
         let writers = managers.filter(|it| it.is_of_status && !it.is_kubernetes());
         let mut class_writers = writers.clone();
         let was_modified = class_writers.any(|it| it.owns("currentVolumeAttributesClassName"));
+        let mut annotations: Vec<_> = keep(&metadata.annotations).collect();
+        let text = annotations
+            .iter()
+            .find(|(key, _)| *key == annotation::HISTORY);
+        let history = text.and_then(|(_, it)| History::parse(it, &claim.uid).ok());
+        annotations.retain(|(key, _)| *key != annotation::HISTORY || history.is_none());
         Self {
+            history: history.as_ref().map(PackedHistory::of).unwrap_or_default(),
             uid: claim.uid.clone(),
             version: claim.version,
             is_live: claim.bound && !metadata.is_being_deleted,
@@ -94,7 +102,8 @@ impl ClaimSummary {
             entry_to_release: ownership::entry_to_release(metadata)
                 .and_then(|it| it.try_into().ok()),
             has_saved_set: metadata.annotation(annotation::SAVED_SET).is_some(),
-            annotations: keep(&metadata.annotations)
+            annotations: annotations
+                .into_iter()
                 .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
         }
@@ -109,8 +118,23 @@ impl ClaimSummary {
     pub fn history(&self) -> Result<History, String> {
         match self.annotation(annotation::HISTORY) {
             Some(text) => History::parse(text, &self.uid),
-            None => Ok(History::default()),
+            None => Ok(self.history.unpack()),
         }
+    }
+
+    /// The autoscaler's last step, if the request is still from that.
+    pub fn own_step(&self) -> Option<LastStep> {
+        let step = self.history().ok()?.last_step;
+        step.filter(|it| it.to_bytes == self.request)
+    }
+
+    /// When its last resize or modification ended, if it has had one and none is under way.
+    pub fn last_resized(&self) -> Option<i64> {
+        (self.status_written).filter(|_| self.was_changed && self.progress == Progress::Settled)
+    }
+
+    pub(super) fn reached(&self) -> u64 {
+        self.request.min(self.capacity)
     }
 
     /// The label for the guard, which goes in the write that requests `size`.

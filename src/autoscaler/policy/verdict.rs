@@ -39,6 +39,8 @@ pub enum Trigger {
     MinSize,
     /// The source of its StatefulSet asks for more than the stored template.
     TemplateSize,
+    /// Another claim of its template is larger.
+    SameSize,
     /// This pod crashes, and there is evidence that it is for lack of space.
     CrashLoop(ObjectKey),
     /// The provider has refused this size, so the request is lowered.
@@ -152,12 +154,13 @@ impl Blocked {
 }
 
 impl Trigger {
-    pub const NAMES: [&str; 7] = [
+    pub const NAMES: [&str; 8] = [
         "Margin",
         "Rate",
         "Inodes",
         "MinSize",
         "TemplateSize",
+        "SameSize",
         "CrashLoop",
         "SizeRefused",
     ];
@@ -169,6 +172,7 @@ impl Trigger {
             Self::Inodes(_) => "Inodes",
             Self::MinSize => "MinSize",
             Self::TemplateSize => "TemplateSize",
+            Self::SameSize => "SameSize",
             Self::CrashLoop(_) => "CrashLoop",
             Self::SizeRefused(_) => "SizeRefused",
         }

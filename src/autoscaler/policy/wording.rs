@@ -5,7 +5,7 @@ use super::{
     verdict::FORESEEABLE,
 };
 use crate::model::{
-    annotation::{HISTORY, MAX_SIZE, MIN_SIZE, TEMPLATE_SIZE},
+    annotation::{HISTORY, MAX_SIZE, MIN_SIZE, SAME_SIZE, TEMPLATE_SIZE},
     units::{self, age, date, size},
 };
 
@@ -58,6 +58,11 @@ impl Growth {
             .unwrap_or_default();
         let why = match &self.trigger {
             Trigger::MinSize => return format!("{start}, as {MIN_SIZE} asks."),
+            Trigger::SameSize => {
+                return format!(
+                    "{start}, since another PVC of its StatefulSet is larger, as {SAME_SIZE} asks."
+                );
+            }
             Trigger::TemplateSize => {
                 return format!("{start}, as the source of its StatefulSet has asked.");
             }

@@ -1,12 +1,8 @@
 //! The names that a shell offers. They come from the cluster that the command line names so far.
 
-use super::{ClusterFlags, Target, list};
+use super::{ClusterFlags, Target, list, workload};
 use crate::{
-    k8s::{
-        client::{path, watch::Collection, wire::Identity},
-        kinds::Selector,
-    },
-    model::StatefulSet,
+    k8s::client::{path, watch::Collection, wire::Identity},
     telemetry::Metrics,
 };
 use std::{sync::Arc, time::Duration};
@@ -44,7 +40,8 @@ async fn find(flags: &ClusterFlags, names: Names, typed: &str) -> Option<Vec<Str
     let of_kind = |kind: &str| {
         let path = match Target::of_kind(kind)?(String::new()) {
             Target::Claim(_) => path::core(namespace, path::CLAIMS),
-            Target::StatefulSet(_) => Selector::within(namespace).collection::<StatefulSet>().path,
+            Target::StatefulSet(_) => workload::collection("statefulsets", namespace),
+            Target::Deployment(_) => workload::collection("deployments", namespace),
             Target::Pod(_) => path::core(namespace, "pods"),
         };
         Some((format!("{kind}/"), path))

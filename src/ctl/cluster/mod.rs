@@ -4,9 +4,11 @@ pub mod appliers;
 pub mod completion;
 mod flags;
 pub mod follow;
+pub mod route;
 pub mod selection;
 mod targets;
 pub mod tools;
+pub mod workload;
 
 pub use flags::ClusterFlags;
 pub use targets::{Target, Targets};

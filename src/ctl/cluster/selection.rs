@@ -1,6 +1,9 @@
 //! Finds the claims of the targets, and each one's place in a StatefulSet.
 
-use super::{AT_ONCE, Cluster, Target, Targets, list, readable};
+use super::{
+    AT_ONCE, Cluster, Target, Targets, list, readable,
+    workload::{self, Workload},
+};
 use crate::{
     autoscaler::policy::ClaimSummary,
     ctl::Error,
@@ -109,6 +112,18 @@ async fn claim_names(cluster: &Cluster, targets: &Targets) -> Result<Vec<String>
                 }
                 names.extend(pod.mounts.iter().map(|it| it.claim.name().to_owned()));
             }
+            Target::Deployment(name) => {
+                let all = workload::collection("deployments", Some(&cluster.namespace));
+                let Some(Workload { claims, .. }) =
+                    cluster.client.read(path::object(&all, name)).await?
+                else {
+                    return Err(cluster.missing(&format!("Deployment {name}")).await);
+                };
+                if claims.is_empty() {
+                    return Err(format!("Deployment {name} names no PVC").into());
+                }
+                names.extend(claims.iter().map(|it| it.name().to_owned()));
+            }
             Target::StatefulSet(_) => {}
         }
     }
@@ -138,6 +153,13 @@ async fn read_claim(cluster: &Cluster, name: &str) -> Result<WithMetadata<Claim>
         .is_ok()
     {
         "sts"
+    } else if cluster
+        .api::<apps::v1::Deployment>()
+        .get(name)
+        .await
+        .is_ok()
+    {
+        "deploy"
     } else if cluster.api::<Pod>().get(name).await.is_ok() {
         "pod"
     } else {

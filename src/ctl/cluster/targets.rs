@@ -8,12 +8,13 @@ use std::fmt;
 pub enum Target {
     Claim(String),
     StatefulSet(String),
+    Deployment(String),
     Pod(String),
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Targets {
-    /// A PVC, as NAME or pvc/NAME; or all the PVCs of a StatefulSet or a pod, as sts/NAME or
+    /// A PVC, as NAME or pvc/NAME; or all the PVCs of a workload, as sts/NAME, deploy/NAME or
     /// pod/NAME
     #[arg(value_name = "TARGET")]
     pub words: Vec<String>,
@@ -40,6 +41,9 @@ impl Target {
             }
             "sts" | "statefulset" | "statefulsets" => Some(Self::StatefulSet),
             "statefulset.apps" | "statefulsets.apps" => Some(Self::StatefulSet),
+            "deploy" | "deployment" | "deployments" | "deployment.apps" | "deployments.apps" => {
+                Some(Self::Deployment)
+            }
             "po" | "pod" | "pods" => Some(Self::Pod),
             _ => None,
         }
@@ -51,6 +55,7 @@ impl fmt::Display for Target {
         match self {
             Self::Claim(name) => write!(f, "pvc/{name}"),
             Self::StatefulSet(name) => write!(f, "sts/{name}"),
+            Self::Deployment(name) => write!(f, "deploy/{name}"),
             Self::Pod(name) => write!(f, "pod/{name}"),
         }
     }
@@ -70,7 +75,7 @@ impl Targets {
             let invalid = |why: &str| format!("invalid target {word:?}: {why}");
             let (kind, name) = word.split_once('/').unwrap_or((usual_kind, word));
             let name = parse::name(name).map_err(|why| invalid(&why))?;
-            let forms = "expected NAME, pvc/NAME, sts/NAME or pod/NAME; a namespace goes after -n";
+            let forms = "expected NAME, pvc/NAME, sts/NAME, deploy/NAME or pod/NAME; a namespace goes after -n";
             let target = Target::of_kind(kind).ok_or_else(|| invalid(forms))?(name);
             if !self.named.contains(&target) {
                 self.named.push(target);
@@ -105,7 +110,7 @@ impl Targets {
     pub fn set_names(&self) -> impl Iterator<Item = &str> {
         self.named.iter().filter_map(|target| match target {
             Target::StatefulSet(name) => Some(name.as_str()),
-            Target::Claim(_) | Target::Pod(_) => None,
+            Target::Claim(_) | Target::Deployment(_) | Target::Pod(_) => None,
         })
     }
 

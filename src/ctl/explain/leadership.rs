@@ -3,6 +3,7 @@
 //! This does compare the holder's clock with ours, unlike the election. It only words a report.
 
 use crate::{
+    autoscaler::lease_name,
     k8s::{client::index::Objects, election::LeaseName},
     model::{LeaseHolder, ObjectKey, json, text, units::age},
 };
@@ -51,6 +52,26 @@ impl Leadership {
             ))
         }
     }
+}
+
+/// Why no autoscaler seems to serve the namespace, in a sentence. `None` if one does.
+pub fn why_no_autoscaler(
+    leases: &Objects<LeaseHolder>,
+    namespace: &str,
+    now: i64,
+) -> Option<String> {
+    let names = [lease_name(None), lease_name(Some(namespace))];
+    let mut why = format!("no Lease is named {}", names[0]);
+    for (key, holder) in leases
+        .iter()
+        .filter(|(key, _)| names.iter().any(|it| it == key.name()))
+    {
+        match Leadership::of(key, holder, now) {
+            Leadership::Vacant(vacant) => why = vacant,
+            _ => return None,
+        }
+    }
+    Some(format!("No autoscaler seems to be running: {why}."))
 }
 
 pub fn of_driver<'a>(

@@ -36,6 +36,8 @@ pub struct Report {
     pub unread: Vec<Unread>,
     /// How full the file system is, for a named claim whose kubelet could be asked.
     pub used_percent: Option<u8>,
+    /// Why that is not known, as `usage` names it.
+    pub usage_reason: Option<&'static str>,
     /// When the provider allows another change, in Unix seconds, if it does not now.
     pub next_change_time: Option<i64>,
     pub autoscaler: Option<serde_json::Value>,
@@ -64,6 +66,8 @@ pub enum State {
     CrashLoop,
     CannotGrow,
     FileSystemSmaller,
+    /// Only in `status` with no target, in place of `Done`.
+    NotAutoscaled,
     Done,
 }
 
@@ -139,6 +143,7 @@ impl Report {
             class: shown(modify.current.clone()),
             unread: Vec::new(),
             used_percent: None,
+            usage_reason: None,
             next_change_time: None,
             autoscaler: None,
             source_size: None,
@@ -203,6 +208,7 @@ impl State {
             Self::CrashLoop => "CrashLoop",
             Self::CannotGrow => "CannotGrow",
             Self::FileSystemSmaller => "FileSystemSmaller",
+            Self::NotAutoscaled => "NotAutoscaled",
             Self::Done => "Done",
         }
     }

@@ -1,15 +1,12 @@
 //! What a [`super::Meter`] has gathered.
 
 use crate::{
-    autoscaler::{
-        lease_name,
-        policy::{
-            ClaimIndex, ClaimSummary, Clock, ClusterSnapshot, Decision, Observations, Reading, Room,
-        },
+    autoscaler::policy::{
+        ClaimIndex, ClaimSummary, Clock, ClusterSnapshot, Decision, Observations, Reading, Room,
     },
     ctl::{
         cluster::follow::{Indexed, Known},
-        explain::leadership::Leadership,
+        explain::leadership,
     },
     model::{
         AttributesClass, LeaseHolder, Mounts, ObjectKey, PodSummary, Quota, StatefulSet,
@@ -123,15 +120,6 @@ impl Facts {
 
     /// Why no autoscaler seems to serve the namespace. `None` if one does, or Leases cannot be read.
     pub fn why_no_autoscaler(&self, namespace: &str) -> Option<String> {
-        let names = [lease_name(None), lease_name(Some(namespace))];
-        let leases = self.leases.get()?.iter();
-        let mut why = format!("no Lease is named {}", names[0]);
-        for (key, holder) in leases.filter(|(key, _)| names.iter().any(|it| it == key.name())) {
-            match Leadership::of(key, holder, self.now) {
-                Leadership::Vacant(vacant) => why = vacant,
-                _ => return None,
-            }
-        }
-        Some(format!("No autoscaler seems to be running: {why}."))
+        leadership::why_no_autoscaler(self.leases.get()?, namespace, self.now)
     }
 }

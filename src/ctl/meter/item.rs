@@ -2,7 +2,7 @@
 
 use super::Facts;
 use crate::{
-    autoscaler::policy::{ClaimSummary, Forecast, Progress, Verdict},
+    autoscaler::policy::{ClaimSummary, Forecast, Progress, Verdict, predates},
     model::{ObjectKey, Quantity, StatsError, VolumeStats, text, units},
 };
 use serde::{Serialize, Serializer};
@@ -11,6 +11,8 @@ use std::cmp::Reverse;
 
 /// In percent.
 pub const NEARLY_FULL: u8 = 85;
+/// In seconds, after a resize. Kubelet may hold a crashed container back for five minutes.
+const NEXT_STATS_TAKE: i64 = 7 * 60;
 
 pub struct Item<'a> {
     pub key: &'a ObjectKey,
@@ -83,14 +85,22 @@ impl<'a> Item<'a> {
         let knows_guard = facts.guards.contains_key(key.namespace())
             || !facts.snapshot().depends_on_guard(key, claim);
         let knows_all = facts.sets.get().is_some() && facts.classes.get().is_some() && knows_guard;
-        let reading = measured.reading.clone();
+        let resized = claim.last_resized();
+        let is_outdated =
+            |it: &VolumeStats| resized.is_some_and(|end| predates(it, end, claim.capacity));
+        let reading = (measured.reading.clone()).and_then(|it| {
+            if is_outdated(&it) {
+                Err(StatsError::BeforeResize)
+            } else {
+                Ok(it)
+            }
+        });
         let fresh = reading.as_ref().ok().filter(|it| it.is_fresh(facts.now));
-        let resized = claim.status_written.filter(|_| claim.was_changed);
-        let settled =
-            fresh.filter(|it| claim.progress == Progress::Settled && Some(it.time) >= resized);
+        let settled = fresh.filter(|_| claim.progress == Progress::Settled);
+        let is_just_resized = resized.is_some_and(|it| facts.now - it < NEXT_STATS_TAKE);
         let crash_loop = facts
             .crashing_pod(key)
-            .filter(|_| !claim.is_block)
+            .filter(|(_, pod)| !claim.is_block && pod.back_off().map(|it| it.time) >= resized)
             .and_then(|(name, pod)| {
                 let blames_volume = pod.mount_of(key)?.lacks_space;
                 Some(CrashLoop {
@@ -113,7 +123,7 @@ impl<'a> Item<'a> {
                 .is_ok_and(|it| facts.room(key).is_some_and(|room| room.is_shared(it))),
             is_smaller: settled.is_some_and(|it| it.falls_short_of(claim.capacity)),
             is_unmeasured: reading.as_ref().is_err_and(StatsError::is_of_asking)
-                || (fresh.is_none() && facts.should_have_stats(key, claim)),
+                || (fresh.is_none() && !is_just_resized && facts.should_have_stats(key, claim)),
             rate: measured.rate.filter(|_| fresh.is_some()),
             pods: facts.pods.objects.of(key).map(|(name, _)| name).collect(),
             crash_loop,

@@ -10,7 +10,7 @@ pub use item::{Item, NEARLY_FULL, items};
 pub use prometheus::Prometheus;
 
 use crate::{
-    autoscaler::policy::{ClaimIndex, Reading, Verdict},
+    autoscaler::policy::{ClaimIndex, Reading},
     ctl::{
         Error,
         cluster::{
@@ -25,9 +25,7 @@ use crate::{
         kinds::Selector,
         kubelet,
     },
-    model::{
-        Crash, Member, ObjectKey, Reason, StatsError, Warning, annotation::TEMPLATE_SIZE, wording,
-    },
+    model::{Crash, Needed, ObjectKey, Reason, StatsError, Warning, wording},
 };
 use arcstr::ArcStr;
 use futures::{StreamExt, stream};
@@ -39,11 +37,23 @@ use std::{
 
 /// For a crashing pod's log, which is one more clue.
 const LOG_LIMIT: Duration = Duration::from_secs(3);
+/// The API server only passes these requests on, and each mostly waits for its node.
+const NODES_AT_ONCE: usize = 128;
 
 pub enum Source {
     /// Each has this long to answer.
     Kubelets(Duration),
     Prometheus(Prometheus),
+}
+
+impl Source {
+    /// `limit` is for each kubelet, if there is no URL.
+    pub async fn new(prometheus: Option<&http::Uri>, limit: Duration) -> Result<Self, Error> {
+        Ok(match prometheus {
+            Some(url) => Self::Prometheus(Prometheus::new(url).await?),
+            None => Self::Kubelets(limit),
+        })
+    }
 }
 
 /// What a source says of one claim.
@@ -120,12 +130,9 @@ impl<'a> Meter<'a> {
             .map(|it| &it.about)
             .collect();
         let enrolled = facts.claims.objects.all().iter().filter(|(key, claim)| {
-            let snapshot = facts.snapshot();
-            let follows_source = |it: Member| it.set.metadata.annotation(TEMPLATE_SIZE).is_some();
-            snapshot.needs_samples(key, claim)
+            facts.snapshot().is_enrolled(key, claim)
                 || claim.has_saved_set
                 || warned.contains(&claim.uid)
-                || snapshot.member(key, claim).is_some_and(follows_source)
         });
         let named = self
             .named
@@ -170,9 +177,7 @@ impl<'a> Meter<'a> {
         }
         let facts = &self.facts;
         let is_enrolled = |key| {
-            facts
-                .decide(key)
-                .is_some_and(|it| it.verdict != Verdict::NotEnrolled)
+            (facts.claims.objects.get(key)).is_some_and(|it| facts.snapshot().is_enrolled(key, it))
         };
         if facts.measured.keys().any(is_enrolled) {
             self.follower.start(&mut self.facts, |it| &mut it.leases);
@@ -226,7 +231,7 @@ impl<'a> Meter<'a> {
         };
         let mut replies = stream::iter(by_node)
             .map(ask)
-            .buffer_unordered(2 * AT_ONCE)
+            .buffer_unordered(NODES_AT_ONCE)
             .enumerate();
         let mut found = HashMap::<_, Found>::new();
         while let Some((earlier, (node, claims, summary))) = replies.next().await {
@@ -268,7 +273,7 @@ impl<'a> Meter<'a> {
             } = found.remove(key).unwrap_or_else(|| {
                 let why = match pods().next() {
                     _ if claim.is_block => StatsError::BlockVolume,
-                    _ if facts.pods.is_forbidden() => StatsError::Forbidden("list pods".into()),
+                    _ if facts.pods.is_forbidden() => StatsError::Forbidden(Needed::Pods),
                     Some(_) => StatsError::NoStatistics,
                     None => StatsError::NotMounted,
                 };

@@ -14,6 +14,7 @@ use crate::{
             Cluster,
             appliers::{Appliers, Exposure},
             follow::Mode,
+            route::Route,
             selection::{Selection, select},
             tools,
         },
@@ -76,7 +77,13 @@ pub async fn review<'a>(cluster: &'a Cluster, options: &Options) -> Result<Resiz
             replacer.as_ref().and_then(Replacer::saved_set),
         )?;
         match replacer.filter(|replacer| replacer.has_work(&template)) {
-            None => findings.notes.extend(template.advice(set).map(Remark::new)),
+            None if template.is_made_in(set) => {}
+            None => {
+                if let Some((member, _)) = selection.members_of(&set.key).next() {
+                    let route = Route::find(cluster, &member.claim.key).await?;
+                    findings.notes.extend(template.advice(set, route));
+                }
+            }
             Some(replacer) => {
                 if !template.is_made_in(set) {
                     review_set(cluster, set, &template, &selection, options, &mut findings).await?;

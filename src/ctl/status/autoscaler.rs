@@ -33,12 +33,13 @@ pub fn add(report: &mut Report, item: &Item, room: &Room, facts: &Facts, flags: 
         .why_no_autoscaler(item.key.namespace())
         .filter(|_| item.is_enrolled());
     let message = verdict.map(|it| flags.suggest_in(&describe(it, item)));
+    let report_has_command = report.advice.command.is_some();
     let mut tell = |label, text: String| report.details.push((label, text::printable(&text)));
-    absence
-        .iter()
-        .chain(&message)
+    // What stops an autoscaler would only distract from the way to grow a full claim without one.
+    let is_moot = absence.is_some() && report_has_command && is_at_ceiling(item);
+    (absence.iter().chain(message.iter().filter(|_| !is_moot)))
         .for_each(|it| tell("Autoscaler:", it.clone()));
-    if let Some(Warning { last, message, .. }) = warning {
+    if let Some(Warning { last, message, .. }) = warning.filter(|_| !is_moot) {
         tell(
             "Last Warning:",
             format!("{} ago: {message}", age(item.now - last)),
@@ -73,6 +74,15 @@ pub fn add(report: &mut Report, item: &Item, room: &Room, facts: &Facts, flags: 
     }
 }
 
+/// Whether its ceiling leaves no room for a step.
+pub fn is_at_ceiling(item: &Item) -> bool {
+    let by_verdict = matches!(item.verdict.as_deref(), Some(Verdict::Blocked(it)) if matches!(it.obstacle, Obstacle::Ceiling(_)));
+    let ceiling = item.ceiling.and_then(Quantity::bytes);
+    by_verdict
+        || ceiling
+            .is_some_and(|it| (it as u64) < item.size.saturating_add(Room::unit_of(item.size)))
+}
+
 /// Whether the claim is full, or soon will be, and cannot grow.
 pub fn is_blocked(item: &Item, facts: &Facts) -> bool {
     let is_measured = item.sample().is_some();
@@ -90,7 +100,10 @@ pub fn warning<'a>(item: &Item, facts: &'a Facts) -> Option<&'a Warning> {
     let claim = facts.claims.objects.get(item.key)?;
     // A step or an edit since then may have removed the cause. The autoscaler's own record follows at once.
     let edited = claim.changed.map(|it| it.get() - 10);
-    let changed = edited.max(steps(claim).last().map(|it| it.time));
+    let resized = claim.last_resized();
+    let changed = edited
+        .max(steps(claim).last().map(|it| it.time))
+        .max(resized);
     let holds = |it: &&Warning| item.now - it.last < WARNING_HOLDS && Some(it.last) >= changed;
     facts.warning(claim).filter(holds)
 }

@@ -8,20 +8,33 @@ use crate::{
         meter::{Item, NEARLY_FULL},
         terminal::Tone,
     },
-    model::{Quantity, units},
+    model::{Quantity, StatsError, annotation::MAX_SIZE, text, units},
 };
 
-pub fn add(report: &mut Report, item: &Item, is_blocked: bool, room: &Room, flags: &ClusterFlags) {
+/// What bears on the advice, beside the claim's own stats.
+pub struct Setting<'a> {
+    pub room: &'a Room,
+    /// It is full or soon will be, and the autoscaler cannot grow it.
+    pub is_blocked: bool,
+    /// An autoscaler would grow it, if only it had a higher ceiling.
+    pub needs_ceiling: bool,
+    pub is_replica: bool,
+}
+
+pub fn add(report: &mut Report, item: &Item, setting: &Setting, flags: &ClusterFlags) {
     report.used_percent = item.sample().map(|it| it.bytes.percent());
+    report.usage_reason = item.reading.as_ref().err().map(StatsError::as_str);
+    let unknown = || why_unknown(item).map(|why| format!("unknown: {why}"));
+    let used = describe(item).or_else(unknown);
     report
         .details
-        .extend(describe(item).map(|it| ("Used:", it)));
+        .extend(used.map(|it| ("Used:", text::printable(&it))));
     if !matches!(report.state, State::Done | State::NotExpandable) {
         return report
             .details
             .extend(item.crash_loop.map(|it| ("Pod:", it.describe())));
     }
-    if let Some((state, advice)) = trouble(report, item, is_blocked, room) {
+    if let Some((state, advice)) = trouble(report, item, setting) {
         report.tone = if state == State::Done {
             Tone::Waiting
         } else {
@@ -29,13 +42,25 @@ pub fn add(report: &mut Report, item: &Item, is_blocked: bool, room: &Room, flag
         };
         (report.state, report.advice) = (state, advice.shown(flags));
     } else if let Some(obstacle) =
-        (report.advice.grows_to).and_then(|it| room.refuses(it, item.now))
+        (report.advice.grows_to).and_then(|it| setting.room.refuses(it, item.now))
     {
         report.advice.next_step = Some(format!(
             "The PVC cannot grow to that size now: {}",
             obstacle.explain()
         ));
         report.advice.command = None;
+    } else if report.state == State::Done && why_unknown(item).is_some() {
+        report.tone = Tone::Waiting;
+        report.advice.explanation +=
+            " Its usage is unknown, so this does not say that it has room.";
+    }
+}
+
+/// Why a volume that is in use has no stats.
+pub fn why_unknown(item: &Item) -> Option<String> {
+    match item.reading.as_ref().err()? {
+        StatsError::NotMounted | StatsError::BlockVolume => None,
+        error => Some(error.with_way_out()),
     }
 }
 
@@ -67,7 +92,10 @@ pub fn describe(item: &Item) -> Option<String> {
 }
 
 /// What is wrong with a claim that has all that it requests.
-fn trouble(report: &Report, item: &Item, is_blocked: bool, room: &Room) -> Option<(State, Advice)> {
+fn trouble(report: &Report, item: &Item, setting: &Setting) -> Option<(State, Advice)> {
+    let Setting {
+        room, is_blocked, ..
+    } = *setting;
     let is_full = is_nearly_full(item) && !item.is_shared;
 
     let crash_loop = item.crash_loop.filter(|_| item.is_unmeasured || is_full);
@@ -108,6 +136,12 @@ fn trouble(report: &Report, item: &Item, is_blocked: bool, room: &Room) -> Optio
             explanation: format!("{explanation} {}", report.advice.explanation),
             ..report.advice.clone()
         },
+        Ok(bytes) if setting.needs_ceiling && lead.is_empty() => {
+            let (name, namespace, size) = (&report.name, &report.namespace, units::size(bytes));
+            advise("Raise this PVC's ceiling, and the autoscaler grows it:".into()).run(format!(
+                "kubectl annotate pvc {name} -n {namespace} --overwrite {MAX_SIZE}={size}"
+            ))
+        }
         Ok(bytes) => {
             let size = Quantity::from_bytes(bytes.try_into().unwrap_or(i64::MAX));
             let wait = if state == State::CrashLoop {
@@ -119,9 +153,15 @@ fn trouble(report: &Report, item: &Item, is_blocked: bool, room: &Room) -> Optio
                 "csi-resizer resize {} -n {} --size {size}{wait}",
                 report.name, report.namespace
             );
+            let next_step = match setting.is_replica {
+                true => {
+                    "Free some space, or grow this replica's PVC. Its StatefulSet stays as it is, so a rollback still works:"
+                }
+                false => "Free some space, or grow it:",
+            };
             Advice {
                 grows_to: Some(bytes),
-                ..advise("Free some space, or grow it:".into()).run(command)
+                ..advise(next_step.into()).run(command)
             }
         }
         Err(obstacle) => advise(format!(

@@ -2,29 +2,41 @@
 
 mod autoscaler;
 mod fullness;
+mod neglect;
 mod sets;
 mod sources;
 mod view;
 
 use super::{
-    cluster::{Cluster, Target, Targets, appliers::Appliers, follow::Mode, selection::select},
-    explain::{Report, State, Survey, WhichClaims, render},
-    meter::{self, Facts, Item, Meter, Source},
+    cluster::{
+        Cluster, Target, Targets,
+        appliers::Appliers,
+        follow::Mode,
+        route::Route,
+        selection::{Selection, select},
+    },
+    explain::{Advice, Party, Report, State, Survey, WhichClaims, render},
+    meter::{self, Facts, Item, Meter, Prometheus, Source},
     resize::{self, Remark, Remarks},
 };
 use crate::{
     ctl::{
         Error,
-        terminal::{self, Output, output},
+        terminal::{self, Output, Tone, output},
     },
-    model::{ObjectKey, units},
+    model::{ObjectKey, text, units},
 };
 use serde_json::json;
-use std::{collections::HashSet, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
 use view::View;
 
 /// `status` has more to say than volume stats, so it waits less for a node than `usage` does.
-const KUBELETS: Source = Source::Kubelets(Duration::from_secs(3));
+const KUBELET_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -33,6 +45,9 @@ pub struct Options {
     /// Go on to print each change
     #[arg(short, long)]
     pub watch: bool,
+    /// Read the volume stats from this Prometheus, which needs no access to nodes/proxy
+    #[arg(long, value_name = "URL", value_parser = Prometheus::parse_url, conflicts_with = "watch")]
+    pub prometheus: Option<http::Uri>,
     /// How to print
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Output,
@@ -43,58 +58,72 @@ pub struct Options {
 
 pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitCode, Error> {
     let targets = &options.targets;
+    let namespace = targets.namespace(cluster);
     let mode = if options.watch {
         Mode::Follow
     } else {
         Mode::Once
     };
     let mut notes = Remarks::default();
-    let (mut order, mut troubled) = (Vec::new(), HashSet::new());
-    // What it cannot read only leaves the reports shorter.
-    let mut meter = Meter::new(cluster, targets.namespace(cluster), Mode::Once);
-    let claims = if targets.named.is_empty() {
-        if mode == Mode::Once {
-            meter.read_claims(targets.selector.as_deref(), None);
-            if meter.keep_enrolled().await? {
-                meter.measure(&KUBELETS).await.ok();
-                let items = meter::items(&meter.facts).into_iter();
-                let blocked = items.filter(|it| autoscaler::is_blocked(it, &meter.facts));
-                troubled = blocked.map(|it| it.key.clone()).collect();
-            }
-        }
-        match &targets.selector {
-            Some(selector) => WhichClaims::Matching(selector.clone()),
-            None => WhichClaims::Unfinished(troubled.clone()),
-        }
-    } else {
+    let mut order = Vec::new();
+    let mut meter = Meter::new(cluster, namespace, Mode::Once);
+    let mut named = None;
+    if !targets.named.is_empty() {
         note_unfinished(cluster, options, &mut notes).await?;
         let selection = select(cluster, targets, &[]).await?;
-        for name in targets.set_names() {
-            let set = selection
-                .sets
-                .get(&ObjectKey::new(&cluster.namespace, name));
-            notes.extend(
-                set.into_iter()
-                    .flat_map(|set| sets::differences(set, &selection)),
-            );
-        }
+        note_templates(cluster, targets, &selection, &mut notes).await?;
         order = selection.keys();
-        match mode {
-            Mode::Once => {
-                meter.use_claims(&selection.claims);
-                meter.read_warnings();
-                meter.measure(&KUBELETS).await.ok();
-                WhichClaims::Read(selection.claims.into_iter().map(|it| it.claim).collect())
-            }
-            Mode::Follow => WhichClaims::Named(order.clone()),
+        named = Some(WhichClaims::Named(order.clone()));
+        if mode == Mode::Once {
+            meter.use_claims(&selection.claims);
+            meter.read_warnings();
+            measure(&mut meter, options).await?;
+            named = Some(WhichClaims::Read(
+                selection.claims.into_iter().map(|it| it.claim).collect(),
+            ));
         }
-    };
-    if targets.set_names().next().is_none() {
-        let claims = meter.facts.claims.objects.all().iter();
-        let holders = claims.filter(|(_, it)| it.has_saved_set);
-        notes.extend(holders.map(|(key, _)| sets::saved_on(key, &meter.facts)));
+    } else if mode == Mode::Once {
+        meter.read_claims(targets.selector.as_deref(), None);
+        if meter.keep_enrolled().await? {
+            measure(&mut meter, options).await?;
+        }
     }
-    let mut survey = Survey::start(cluster, targets.namespace(cluster), claims, mode).await?;
+    let facts = &meter.facts;
+    if targets.set_names().next().is_none() {
+        let holders = facts
+            .claims
+            .objects
+            .all()
+            .iter()
+            .filter(|(_, it)| it.has_saved_set);
+        notes.extend(holders.map(|(key, _)| sets::saved_on(key, facts)));
+    }
+    let misplaced = match mode {
+        Mode::Once => neglect::read_misplaced(cluster, namespace, facts).await,
+        Mode::Follow => neglect::Misplaced::new(),
+    };
+    let name = |key: &ObjectKey| match targets.all_namespaces {
+        true => key.to_string(),
+        false => key.name().into(),
+    };
+    let mut troubled: HashSet<_> = misplaced.keys().cloned().collect();
+    let mut under_table = BTreeMap::<_, Vec<_>>::new();
+    for item in meter::items(facts) {
+        if autoscaler::is_blocked(&item, facts) || neglect::reason(&item, facts).is_some() {
+            troubled.insert(item.key.clone());
+        }
+        if let Some(why) = fullness::why_unknown(&item).filter(|_| item.crash_loop.is_none()) {
+            under_table
+                .entry(format!("usage is unknown: {why}."))
+                .or_default()
+                .push(name(item.key));
+        }
+    }
+    let claims = named.unwrap_or_else(|| match &targets.selector {
+        Some(selector) => WhichClaims::Matching(selector.clone()),
+        None => WhichClaims::Unfinished(troubled.clone()),
+    });
+    let mut survey = Survey::start(cluster, namespace, claims, mode).await?;
     survey.complete().await?;
     if survey.facts.claims.objects.is_empty() && !targets.all_namespaces {
         cluster.require_namespace().await?;
@@ -105,18 +134,44 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
         survey.read_controller_pods(&claim).await;
     }
 
+    let is_list = targets.named.is_empty() && targets.selector.is_none();
     let mut view = View::new(cluster, options, order, troubled);
     let mut reports = view.news(&survey);
-    let under_table: Vec<_> = reports
-        .iter_mut()
-        .filter_map(|it| add_stats(it, &meter.facts, cluster))
-        .collect();
-    withhold_refused(&mut reports, &meter.facts, cluster).await?;
-    let name = |key: &ObjectKey| match targets.all_namespaces {
-        true => key.to_string(),
-        false => key.name().into(),
-    };
-    notes.0.extend(sources::remarks(&meter.facts, name).0);
+    for report in &mut reports {
+        let (mut said, neglect) = add_stats(report, facts, cluster).unwrap_or_default();
+        let misplaced = misplaced.get(&report.key()).cloned();
+        report
+            .details
+            .extend(misplaced.clone().map(|it| ("Autoscaler:", it)));
+        let is_served = neglect.is_none() && report.autoscaler.is_some();
+        if let Some(why) = misplaced.or(neglect).map(|it| text::printable(&it)) {
+            if is_list && report.state == State::Done && !is_served {
+                (report.state, report.tone) = (State::NotAutoscaled, Tone::Waiting);
+                report.advice = Advice {
+                    waiting_for: Some(Party::User),
+                    explanation: why.clone(),
+                    ..std::mem::take(&mut report.advice)
+                };
+            }
+            if report.state != State::CannotGrow {
+                said.push(why);
+            }
+        }
+        for text in BTreeSet::from_iter(said) {
+            under_table
+                .entry(text)
+                .or_default()
+                .push(name(&report.key()));
+        }
+    }
+    let under_table = under_table.into_iter().map(|(text, claims)| Remark {
+        claims,
+        text,
+        command: None,
+    });
+    let under_table = under_table.collect();
+    withhold_refused(&mut reports, facts, cluster).await?;
+    notes.0.extend(sources::remarks(facts, name).0);
     let explains = matches!(targets.named[..], [Target::Claim(_)])
         && options.output == Output::Text
         && !options.watch;
@@ -152,6 +207,45 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
     Ok(ExitCode::SUCCESS)
 }
 
+/// What it cannot read of the cluster only leaves the reports shorter.
+async fn measure(meter: &mut Meter<'_>, options: &Options) -> Result<(), Error> {
+    let source = Source::new(options.prometheus.as_ref(), KUBELET_LIMIT).await?;
+    match meter.measure(&source).await {
+        Err(Error::Api(error)) => {
+            terminal::remark("", &format!("The PVCs' usage is unknown: {error}"))
+        }
+        other => other?,
+    }
+    Ok(())
+}
+
+/// Where the templates of the named sets, or of the named claims' sets, differ from those claims.
+async fn note_templates(
+    cluster: &Cluster,
+    targets: &Targets,
+    selection: &Selection,
+    notes: &mut Remarks,
+) -> Result<(), Error> {
+    for set in selection.sets.values() {
+        let Some((member, _)) = selection.members_of(&set.key).next() else {
+            continue;
+        };
+        let is_named = targets.set_names().any(|it| it == set.name());
+        let outgrown = sets::outgrown(set, selection);
+        // Only its operator may change an owned set.
+        if !outgrown.is_empty() && set.metadata.owners.is_empty() {
+            let route = Route::find(cluster, &member.claim.key).await?;
+            if is_named || route != Route::Replace {
+                notes.extend(route.advise(set, &outgrown));
+            }
+        }
+        if is_named {
+            notes.extend(sets::differences(set, selection));
+        }
+    }
+    Ok(())
+}
+
 /// Puts the safe way in place of each command that `resize` would refuse.
 async fn withhold_refused(
     reports: &mut [Report],
@@ -177,13 +271,23 @@ async fn withhold_refused(
     Ok(())
 }
 
-/// Returns what a table has no column for.
-fn add_stats(report: &mut Report, facts: &Facts, cluster: &Cluster) -> Option<Remark> {
+/// Returns what a table has no column for, and why the autoscaler would not grow the claim.
+fn add_stats(
+    report: &mut Report,
+    facts: &Facts,
+    cluster: &Cluster,
+) -> Option<(Vec<String>, Option<String>)> {
     let (key, claim) = facts.claims.objects.all().get_key_value(&report.key())?;
     report.source_size = sources::Source::of(facts, key, claim).map(|it| units::size(it.bytes));
     let (item, room) = Item::of(facts, key, claim).zip(facts.room(key))?;
-    let is_blocked = autoscaler::is_blocked(&item, facts);
-    fullness::add(report, &item, is_blocked, &room, &cluster.flags);
+    let setting = fullness::Setting {
+        room: &room,
+        is_blocked: autoscaler::is_blocked(&item, facts),
+        needs_ceiling: autoscaler::is_at_ceiling(&item)
+            && facts.why_no_autoscaler(key.namespace()).is_none(),
+        is_replica: facts.snapshot().member(key, claim).is_some(),
+    };
+    fullness::add(report, &item, &setting, &cluster.flags);
     // The autoscaler knows of limits that this command cannot see, such as a LimitRange.
     if report.advice.command.is_some()
         && report.state == State::CannotGrow
@@ -196,21 +300,21 @@ fn add_stats(report: &mut Report, facts: &Facts, cluster: &Cluster) -> Option<Re
     }
     autoscaler::add(report, &item, &room, facts, &cluster.flags);
     let text = match report.state {
-        State::CrashLoop | State::FileSystemSmaller => report.advice.explanation.clone(),
+        State::CrashLoop | State::FileSystemSmaller => Some(report.advice.explanation.clone()),
         State::CannotGrow => match autoscaler::warning(&item, facts) {
-            Some(warning) => warning.message.clone(),
-            None => item.verdict?.message(item.now)?,
+            Some(warning) => Some(warning.message.clone()),
+            None => item.verdict.as_ref().and_then(|it| it.message(item.now)),
         },
         _ if fullness::is_nearly_full(&item) => {
-            return Some(Remark::new(format!(
-                "{} is nearly full: {}.",
-                report.name,
-                fullness::describe(&item)?
-            )));
+            fullness::describe(&item).map(|it| format!("it is nearly full: {it}."))
         }
-        _ => return None,
+        _ => None,
     };
-    Some(Remark::about(&report.name, cluster.flags.suggest_in(&text)))
+    let suggest = |text: String| cluster.flags.suggest_in(&text);
+    Some((
+        Vec::from_iter(text.map(suggest)),
+        neglect::reason(&item, facts).map(suggest),
+    ))
 }
 
 /// A set that an interrupted run left deleted is an error, which says how to finish.

@@ -6,37 +6,30 @@ use crate::{
         meter::Facts,
         resize::{Remark, Unfinished, update_template},
     },
-    model::{Member, ObjectKey, StatefulSet, annotation::SAVED_SET},
+    model::{Member, ObjectKey, Quantity, StatefulSet, Template, annotation::SAVED_SET},
 };
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
-/// Where the templates and their claims differ.
-pub fn differences(set: &StatefulSet, selection: &Selection) -> Vec<Remark> {
-    let smaller = |template: &crate::model::Template| {
+/// By template, the largest request of its selected claims, where the template says less.
+pub fn outgrown(set: &StatefulSet, selection: &Selection) -> BTreeMap<String, Quantity> {
+    let largest = |template: &Template| {
         let members = selection
             .members_of(&set.key)
-            .filter(|(_, membership)| membership.template == template.name);
+            .filter(|(_, it)| it.template == template.name);
         let largest = members.map(|(it, _)| it.claim.request).max()?;
-        let text = format!(
-            "The template {} of StatefulSet {} says {}, and its PVCs request up to {}. A new PVC starts with the template's size. To make them match:",
-            template.name,
-            set.name(),
-            template.request.typed(),
-            largest.typed()
-        );
-        let command = format!(
-            "{} --template {}",
-            update_template(&set.key, None),
-            template.name
-        );
-        (largest.bytes() > template.request.bytes()).then(|| Remark::new(text).run(command))
+        (largest.bytes() > template.request.bytes()).then(|| (template.name.clone(), largest))
     };
     // Where the guard has recorded what the source says, the stored templates matter no more.
     let stored = set
         .templates
         .iter()
         .filter(|_| set.source_sizes().is_none());
-    let mut remarks: Vec<_> = stored.filter_map(smaller).collect();
+    stored.filter_map(largest).collect()
+}
+
+/// Where claims lack what their templates say.
+pub fn differences(set: &StatefulSet, selection: &Selection) -> Vec<Remark> {
+    let mut remarks = Vec::new();
     for (selected, membership) in selection.members_of(&set.key) {
         let Some(template) = set.template(&membership.template) else {
             continue;

@@ -66,10 +66,7 @@ pub(super) async fn usage(cluster: &Cluster, options: &Options) -> Result<ExitCo
             Mode::Follow => meter.read_claims(None, Some(selection.keys())),
         }
     }
-    let source = match &options.prometheus {
-        Some(url) => Source::Prometheus(Prometheus::new(url).await?),
-        None => Source::Kubelets(kubelet::TIME_LIMIT),
-    };
+    let source = Source::new(options.prometheus.as_ref(), kubelet::TIME_LIMIT).await?;
     meter.measure(&source).await?;
     if meter.facts.measured.is_empty() && !targets.all_namespaces {
         cluster.require_namespace().await?;

@@ -152,12 +152,7 @@ pub fn failures(items: &[Item], names_all: bool) -> Vec<String> {
     for item in items.iter().filter(|it| it.is_unmeasured) {
         let cause = match (&item.reading, item.crash_loop) {
             (_, Some(crash_loop)) => crash_loop.describe(),
-            (Err(error @ StatsError::Forbidden(permission)), _)
-                if permission.ends_with("nodes/proxy") =>
-            {
-                format!("{error}. With --prometheus URL you do not need it")
-            }
-            (Err(error), _) => error.to_string(),
+            (Err(error), _) => error.with_way_out(),
             (Ok(_), _) => "the newest are over five minutes old".into(),
         };
         by_cause.entry(cause).or_default().push(item.key.name());
@@ -188,9 +183,20 @@ pub fn notes(items: &[Item], facts: &Facts) -> Vec<String> {
         .into_iter()
         .find_map(|it| facts.why_no_autoscaler(it));
     let smaller = |it: &Item| Some(format!("{}: {}", it.key.name(), it.smaller_file_system()?));
+    let resized = items
+        .iter()
+        .filter(|it| it.reading == Err(StatsError::BeforeResize) && !it.is_unmeasured);
+    let resized: Vec<_> = resized.map(|it| it.key.name()).collect();
+    let resized = (!resized.is_empty()).then(|| {
+        format!(
+            "{}: just resized, and not measured since. Kubelet takes up to two minutes.",
+            some_of(&resized)
+        )
+    });
     first_few(
         unserved
             .into_iter()
+            .chain(resized)
             .chain(items.iter().filter_map(smaller))
             .collect(),
     )
@@ -274,7 +280,10 @@ mod tests {
             "data|100Gi|90Gi|3.0Gi| 97% █████████░|-|3.5Gi/h|50m|a +1"
         );
         assert_eq!(
-            line(Err(StatsError::Forbidden("get nodes/proxy".into())), None),
+            line(
+                Err(StatsError::Forbidden(crate::model::Needed::NodeProxy)),
+                None
+            ),
             "data|100Gi|-|-|-|-|-|-|a +1|no permission to get nodes/proxy"
         );
     }

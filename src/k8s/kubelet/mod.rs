@@ -8,7 +8,7 @@ pub use token::Token;
 
 use crate::{
     k8s::client::{ApiError, Client, Connect, path},
-    model::{ObjectKey, StatsError, text},
+    model::{Needed, ObjectKey, StatsError, text},
 };
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -41,7 +41,7 @@ pub async fn through_proxy<'a>(
             .bytes(&url, MAX_BYTES)
             .await
             .map_err(|error| match error {
-                error if error.is_forbidden() => StatsError::Forbidden("get nodes/proxy".into()),
+                error if error.is_forbidden() => StatsError::Forbidden(Needed::NodeProxy),
                 error => failed(node, &error.to_string()),
             })
     };
@@ -86,7 +86,7 @@ impl Kubelets {
         let response = response.map_err(|error| failed(node, &unreachable(error.into())))?;
         match response.status() {
             StatusCode::OK => {}
-            StatusCode::FORBIDDEN => return Err(StatsError::Forbidden("get nodes/stats".into())),
+            StatusCode::FORBIDDEN => return Err(StatsError::Forbidden(Needed::NodeStats)),
             status => return Err(failed(node, &format!("kubelet answered {status}"))),
         }
         let mut chunks = Limited::new(response.into_body(), MAX_BYTES).into_data_stream();
@@ -120,7 +120,7 @@ fn unreachable(error: ApiError) -> String {
             "kubelet's certificate has neither the node's address nor its name".into()
         }
         ApiError::Unreachable(cause) if cause.contains("certificate verify failed") => format!(
-            "kubelet's certificate is not trusted ({}); pass its CA in --kubelet-certificate-authority",
+            "kubelet's certificate is not trusted ({}); pass its CA in --kubelet-certificate-authority, or in the chart's value kubelet.certificateAuthority.pem",
             cause.rsplit(": ").next().unwrap_or_default()
         ),
         // OpenSSL puts its reason between the names of a function and of a source file.

@@ -21,6 +21,9 @@ pub struct Space {
 impl<'a> Workload<'a> {
     /// It has 85Mi at once, and adds 2Mi a minute. It ends if a write fails.
     pub const STEADY_WRITER: &'static str = "dd if=/dev/zero of=/data/log bs=1M count=85; while dd if=/dev/zero bs=200k count=1 >>/data/log; do sleep 6; done; exit 1";
+    /// It adds 18Mi a minute whenever there is room, and never ends.
+    pub const FAST_WRITER: &'static str =
+        "while true; do dd if=/dev/zero bs=300k count=1 >>/data/log 2>/dev/null; sleep 1; done";
     /// It fills the volume once, and then can run only while it can write more.
     pub const CRASHER: &'static str = "[ -e /data/blob ] || dd if=/dev/zero of=/data/blob; while dd if=/dev/zero of=/data/wal bs=1M count=1; do sleep 3; done; exit 1";
 
@@ -33,6 +36,16 @@ impl<'a> Workload<'a> {
     /// `container` is a merge patch for its only container.
     pub async fn start(node: &'a RealNode, name: &str, script: &str, container: Value) -> Self {
         let set = Self::manifest(node, name, script, container);
+        node.scene.api.create(&set).await;
+        Self::of(node, name).await
+    }
+
+    /// The fast writer, on a claim of 50Mi that may grow to 1Gi.
+    pub async fn fast(node: &'a RealNode, name: &str) -> Self {
+        let mut set = Self::manifest(node, name, Self::FAST_WRITER, json!({}));
+        set["metadata"]["annotations"] = json!({"csi-resizer/max-size": "1Gi"});
+        set["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"] =
+            "50Mi".into();
         node.scene.api.create(&set).await;
         Self::of(node, name).await
     }

@@ -79,9 +79,13 @@ async fn a_new_installation_that_can_read_no_kubelet_is_not_ready() {
         .patch(&format!("/api/v1/nodes/{}/status", node.name), ready)
         .await;
     let mut blind = scene.autoscaler().await.serving().lead().await;
-    blind
-        .until_route("/readyz", 503, "no kubelet gives volume stats")
-        .await;
+    for words in [
+        "no kubelet gives volume stats",
+        "--kubelet-certificate-authority",
+        "kubelet.certificateAuthority.pem",
+    ] {
+        blind.until_route("/readyz", 503, words).await;
+    }
     assert!(blind.terminate().await.success());
 
     node.answer(Answer::Tiny(700_000));

@@ -4,4 +4,5 @@ pub mod crash_loop;
 mod faults;
 pub mod growth;
 mod kubelets;
+mod promptness;
 mod refusals;

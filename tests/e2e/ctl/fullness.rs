@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use testbed::{
     kubelet::Kubelet,
     node::{Node, Usage},
-    objects::{request, text},
+    objects::{annotation, text},
     relay::Fault,
 };
 
@@ -208,7 +208,7 @@ async fn status_shows_the_autoscalers_steps_and_prints_only_a_command_that_can_w
         [&autoscaler["state"], &autoscaler["steps"][0]["reason"]],
         ["Ceiling", "Margin"]
     );
-    assert!(text(&report["command"]).ends_with("--size 165Gi"));
+    assert!(text(&report["command"]).ends_with("max-size=165Gi"));
     assert!(
         user.succeeds("status data")
             .await
@@ -233,7 +233,10 @@ async fn status_shows_the_autoscalers_steps_and_prints_only_a_command_that_can_w
     quota(&scene, "team", hard, used, Value::Null).await;
     let report = user.until_state("data", "CannotGrow").await;
     follow_advice(&scene, &report).await;
-    assert_eq!(request(&pvc.get().await), "130Gi");
+    assert_eq!(
+        annotation(&pvc.get().await, "csi-resizer/max-size"),
+        Some("130Gi")
+    );
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod explanations;
 mod fleet;
 mod fullness;
 mod oddities;
+mod on_call;
 mod replacement;
 pub mod resize;
 mod saved_copy;

@@ -4,4 +4,5 @@ mod appliers;
 mod gitops;
 mod guard;
 mod project;
+mod recipes;
 mod source_size;

@@ -151,6 +151,7 @@ async fn serve(world: &Shared, url: &http::Uri, body: Value) -> (u16, BoxStream<
             r#"{"spec": {"audiences": []}, "status": {"token": "t", "expirationTimestamp": "2100-01-01T00:00:00Z"}}"#.into(),
         ),
         ["volumeattributesclasses", ..] => status(404),
+        [_, "pods", ..] => status(403),
         ["events", ..] => world.record_event(None, &body),
         [name, "events", ..] => world.record_event(Some(name), &body),
         [name, "persistentvolumeclaims", ..] => world.patch_claim(name.parse().unwrap(), &body),

@@ -92,6 +92,7 @@ fn a_zfs_volume_whose_snapshots_hold_most_of_it_gets_a_step_that_counts_as_help(
         it.bytes.available = it.bytes.total - it.bytes.used;
     };
     assert_eq!(scene.run_with(10, |_| 2.16, less_snapshots), ["18Gi"]);
+    scene.now += HOUR;
     assert_eq!(scene.run_with(10, |_| 4.16, less_snapshots), ["20Gi"]);
 }
 
@@ -152,4 +153,104 @@ fn the_time_of_reaching_the_ceiling_is_known_a_week_ahead() {
     scene.fill(60.0, 5.0);
     let left = scene.decision().reaches_ceiling_at.unwrap() - scene.now;
     assert!((left - DAY).abs() < MINUTE, "{left}");
+}
+
+#[test]
+fn a_volume_that_is_full_again_within_minutes_gets_half_as_much_again_within_its_ceiling() {
+    for (minutes, used, ceiling, outcome) in [
+        (3, 110.0, "10Ti", "165Gi"),
+        (3, 110.0, "130Gi", "130Gi"),
+        (3, 100.0, "10Ti", "121Gi"),
+        (60, 110.0, "10Ti", "123Gi"),
+    ] {
+        let mut scene = Scene::using(95.0);
+        scene.annotate("changes-per-day", "off");
+        scene.annotate("max-size", ceiling);
+        scene.step();
+        scene.restart();
+        scene.now += minutes * MINUTE;
+        scene.measure(used);
+        assert_eq!(scene.outcome(), outcome, "{minutes} {used}");
+    }
+}
+
+#[test]
+fn a_volume_that_filled_before_it_showed_a_rate_is_sized_by_two_intervals_and_never_by_one() {
+    for (used, outcome) in [
+        ([30.0, 70.0, 100.0], "150Gi"),
+        ([30.0, 30.0, 100.0], "112Gi"),
+    ] {
+        let mut scene = Scene::new();
+        for used in used {
+            scene.now += MINUTE;
+            scene.measure(used);
+        }
+        assert_eq!(scene.outcome(), outcome);
+    }
+}
+
+#[test]
+fn min_step_is_the_least_that_a_needed_step_adds() {
+    for (least, outcome) in [
+        ("50%", "150Gi"),
+        (" 300 % ", "400Gi"),
+        ("2%", "102Gi"),
+        ("25Gi", "125Gi"),
+        ("5Ti", "1000Gi"),
+        ("off", "110Gi"),
+        ("50", "InvalidAnnotation"),
+        ("0%", "InvalidAnnotation"),
+        ("50GB", "InvalidAnnotation"),
+    ] {
+        let mut scene = Scene::using(91.0);
+        scene.annotate("min-step", least);
+        assert_eq!(scene.outcome(), outcome, "{least}");
+    }
+    let mut scene = Scene::using(50.0);
+    scene.annotate("min-step", "50%");
+    assert_eq!(scene.outcome(), "Enough");
+    scene.measure(91.0);
+    scene.annotate("max-size", "120Gi");
+    assert_eq!(scene.outcome(), "120Gi");
+}
+
+#[test]
+fn same_size_follows_what_another_claim_of_the_template_has_both_requested_and_got() {
+    let level = |name: &str, request: i64, capacity: i64| {
+        let mut scene = Scene::unenrolled();
+        annotate(&mut scene.set.metadata, "same-size", "true");
+        let mut other = summary(name, capacity, &Value::Null);
+        other.request = bytes(gib(request));
+        (scene.siblings).set(ObjectKey::new("ns", name), Some(other.into()));
+        scene
+    };
+    assert_eq!(level("data-db-1", 150, 100).outcome(), "Enough");
+    assert_eq!(level("data-db-1", 100, 128).outcome(), "Enough");
+    assert_eq!(level("wal-db-1", 150, 150).outcome(), "Enough");
+    let mut scene = level("data-db-1", 2000, 2000);
+    assert_eq!(scene.outcome(), "2000Gi");
+    scene.annotate("max-size", "120Gi");
+    assert_eq!(scene.outcome(), "120Gi");
+    scene.leave_in_quota(5);
+    assert_eq!(scene.outcome(), "105Gi");
+    scene.leave_in_quota(0);
+    assert_eq!(scene.outcome(), "Quota");
+    scene.annotate("same-size", "false");
+    assert_eq!(scene.outcome(), "AwaitingSample");
+}
+
+#[test]
+fn a_claim_is_near_a_step_only_until_it_comes_to_rest() {
+    assert!(!Scene::using(50.0).decision().is_near_step);
+    assert!(Scene::using(85.0).decision().is_near_step);
+    for (used, hourly, is_near) in [
+        (89.0, 0.0, false),
+        (85.0, 1.0, false),
+        (89.0, 10.0, true),
+        (50.0, 200.0, true),
+    ] {
+        let mut scene = Scene::new();
+        scene.fill(used, hourly);
+        assert_eq!(scene.decision().is_near_step, is_near, "{used} {hourly}");
+    }
 }

@@ -302,7 +302,10 @@ impl Answers<'_> {
             let created = self.facts.claims.objects.get(key)?.created.into();
             let own = series::own(self.by_claim.get(key)?, created, has_clusters).transpose()?;
             let found = Found {
-                rate: own.as_ref().ok().and_then(|it| it.rate),
+                rate: own
+                    .as_ref()
+                    .ok()
+                    .and_then(|it| it.rate.filter(|_| it.is_current)),
                 reading: own.and_then(Series::stats),
                 node: None,
             };

@@ -1,10 +1,14 @@
 //! What a set's claim templates should say. It reads nothing.
 
 use crate::{
-    ctl::resize::{Options, plan::Edit},
+    ctl::{
+        cluster::route::Route,
+        resize::{Options, Remark, plan::Edit},
+    },
     model::{Quantity, StatefulSet, json, parse::sizes::Sizes},
 };
 use serde_json::Value;
+use std::collections::BTreeMap;
 
 /// The default changes nothing.
 #[derive(Clone, Debug, Default)]
@@ -150,13 +154,17 @@ impl TemplateEdit {
             .join(separator)
     }
 
+    /// By template.
+    fn sizes(&self) -> BTreeMap<String, Quantity> {
+        let sizes = self.0.iter();
+        sizes
+            .filter_map(|it| Some((it.template.clone(), it.size?)))
+            .collect()
+    }
+
     /// As the autoscaler's annotation has these sizes.
     pub fn min_size(&self) -> Option<String> {
-        let sizes = self
-            .0
-            .iter()
-            .filter_map(|it| Some((it.template.clone(), it.size?)));
-        let sizes: std::collections::BTreeMap<_, _> = sizes.collect();
+        let sizes = self.sizes();
         (!sizes.is_empty()).then(|| Sizes::ByTemplate(sizes).to_string())
     }
 
@@ -172,15 +180,28 @@ impl TemplateEdit {
     }
 
     /// For a run that leaves the template as it is.
-    pub fn advice(&self, set: &StatefulSet) -> Option<String> {
-        if self.is_made_in(set) {
-            return None;
-        }
-        let pass = format!(
-            "New PVCs of StatefulSet {} follow its template. Pass --update-template to set {}.",
-            set.name(),
-            self.describe()
+    pub fn advice(&self, set: &StatefulSet, route: Route) -> Option<Remark> {
+        let classes_alone = Self(
+            self.0
+                .iter()
+                .map(|it| TemplateChange {
+                    size: None,
+                    ..it.clone()
+                })
+                .collect(),
         );
-        Some(self.owned(set).unwrap_or(pass))
+        if let Some(owned) = self.owned(set) {
+            Some(Remark::new(owned))
+        } else if route != Route::Replace && classes_alone.is_made_in(set) {
+            let mut larger = self.sizes();
+            larger.retain(|name, size| set.template(name).is_some_and(|it| it.request < *size));
+            route.advise(set, &larger)
+        } else {
+            Some(Remark::new(format!(
+                "New PVCs of StatefulSet {} follow its template. Pass --update-template to set {}.",
+                set.name(),
+                self.describe()
+            )))
+        }
     }
 }

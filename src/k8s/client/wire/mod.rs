@@ -18,7 +18,7 @@ use bytes::Bytes;
 use prost::Message;
 
 #[allow(clippy::large_enum_variant)]
-pub(super) mod proto {
+pub(crate) mod proto {
     include!(concat!(env!("OUT_DIR"), "/kubernetes.rs"));
 }
 

@@ -67,6 +67,10 @@ impl Decode for PodSummary {
         Ok(Self {
             id: Fingerprint::of(&meta.uid),
             owner: meta.owner_references.first().map(owner).map(Box::new),
+            is_owned_by_set: meta
+                .owner_references
+                .first()
+                .is_some_and(|it| it.kind == "StatefulSet"),
             is_of_set: meta.labels.iter().any(|it| it.key == SET_POD_LABEL),
             mounts: mounts.into_iter().map(|(_, it)| it).collect(),
             why_pending: why_pending(&spec, &status).map(|it| text::tidy(&it).into()),

@@ -54,6 +54,7 @@ pub async fn run(bench: &mut Bench, peer: Option<&Path>, runs: usize) -> Result<
     for _ in 0..runs {
         usage(bench, relayed.clone()).await?;
     }
+    commands(bench, &relayed, &population.claim(7).name).await?;
     for _ in 0..runs {
         let measure = (
             "The autoscaler's peak RSS (at most 30 MiB), against pvc-autoresizer's",
@@ -97,6 +98,38 @@ async fn resize(bench: &mut Bench, runs: usize) -> Result<()> {
     Ok(())
 }
 
+/// Times each of the other commands once.
+async fn commands(bench: &mut Bench, kubeconfig: &Path, claim: &str) -> Result<()> {
+    for (measure, line) in [
+        ("`usage -o json` on 10,000 claims", "usage -o json"),
+        ("`status` on them", "status"),
+        ("`status -l` on them", "status -l SELECTOR"),
+        ("`wait -l` on them", "wait -l SELECTOR"),
+        ("`status` on one of them", "status CLAIM"),
+        ("`usage` on one", "usage CLAIM"),
+        ("`wait` on one", "wait CLAIM"),
+        (
+            "`resize --dry-run` on one",
+            "resize CLAIM --by 10% --dry-run",
+        ),
+    ] {
+        let mut command = command(
+            bench,
+            &line.replace("SELECTOR", SELECTOR).replace("CLAIM", claim),
+        );
+        command.env("KUBECONFIG", kubeconfig);
+        let started = Instant::now();
+        let output = process::output(command).await;
+        ensure!(
+            output.status.success(),
+            "{line}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        (bench.results).add((measure, "s", None), 0, started.elapsed().as_secs_f64());
+    }
+    Ok(())
+}
+
 async fn usage(bench: &mut Bench, kubeconfig: PathBuf) -> Result<()> {
     let mut usage = command(bench, "usage");
     usage.env("KUBECONFIG", kubeconfig).stdout(Stdio::piped());
@@ -118,7 +151,7 @@ async fn usage(bench: &mut Bench, kubeconfig: PathBuf) -> Result<()> {
     let (seconds, peak) = tokio::task::spawn_blocking(measure).await??;
     let results = &mut bench.results;
     results.add(
-        ("`usage` on 500 nodes (at most 5 s)", "s", None),
+        ("`usage` on 500 nodes (at most 2.5 s)", "s", None),
         0,
         seconds,
     );
@@ -198,8 +231,7 @@ pub async fn extremes(bench: &mut Bench) -> Result<()> {
     }
 
     bench.scene = super::new_scene(&bench.programs[0]).await?;
-    population =
-        Population::annotated(&bench.scene, json!({"csi-resizer/max-size": "1Ti"})).await?;
+    population = Population::autoscaled(&bench.scene).await?;
     population.grow_to(16, true).await?;
     let nodes = nodes(bench, &population, MOST_CLAIMS).await;
     nodes
@@ -219,7 +251,7 @@ pub async fn extremes(bench: &mut Bench) -> Result<()> {
     let peak = autoscaler(bench, MOST_CLAIMS).await;
     (bench.results).add(
         (
-            "Its peak RSS with 100,000 claims (at most 128 MiB)",
+            "Its peak RSS with 100,000 claims (at most 96 MiB)",
             "MiB",
             None,
         ),

@@ -11,6 +11,7 @@ use std::{
 use testbed::real_node::{RealNode, Workload, sandbox};
 
 const WRITERS: usize = 6;
+const WRITES_FOR: Duration = Duration::from_secs(487);
 const REFUSED_FOR: Duration = Duration::from_secs(300);
 
 /// Runs this program again, inside the sandbox.
@@ -25,10 +26,27 @@ pub async fn run() -> Result<()> {
     node.install_autoscaler().await;
     let steady = join_all((0..WRITERS).map(|number| steady(&node, number)));
     let crashing = join_all((0..WRITERS).map(|number| crashing(&node, number)));
-    let (steady, crashing, calls) = tokio::join!(steady, crashing, refused(&node, "ours"));
+    let fast = join_all((0..WRITERS).map(|number| fast(&node, number)));
+    let (steady, crashing, fast, calls) =
+        tokio::join!(steady, crashing, fast, refused(&node, "ours"));
+    for percent in fast {
+        results.add(
+            (
+                "The time that a fast writer is full (at most 25%)",
+                "%",
+                None,
+            ),
+            0,
+            percent,
+        );
+    }
     for seconds in steady {
         results.add(
-            ("From under 10% free to more space in `df`", "s", None),
+            (
+                "From under 10% free to more space in `df` (at most 75 s)",
+                "s",
+                None,
+            ),
             0,
             seconds,
         );
@@ -76,6 +94,21 @@ async fn steady(node: &RealNode, number: usize) -> f64 {
     let short = Instant::now();
     workload.until_space("to grow", |it| it.total > 100.0).await;
     short.elapsed().as_secs_f64()
+}
+
+async fn fast(node: &RealNode, number: usize) -> f64 {
+    tokio::time::sleep(Duration::from_secs(10 * number as u64)).await;
+    let workload = Workload::fast(node, &format!("fast{number}")).await;
+    workload.until_total(50.0).await;
+    let (started, mut full) = (Instant::now(), Duration::ZERO);
+    while started.elapsed() < WRITES_FOR {
+        let look = Instant::now();
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        if workload.until_space("to be measured", |_| true).await.free < 0.3 {
+            full += look.elapsed();
+        }
+    }
+    100.0 * full.div_duration_f64(started.elapsed())
 }
 
 async fn crashing(node: &RealNode, number: usize) -> f64 {

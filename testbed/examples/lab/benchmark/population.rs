@@ -5,6 +5,7 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use std::sync::Arc;
 use testbed::{api::Api, control_plane::ControlPlane, objects::text, pvc::Pvc, scene::Scene, wait};
@@ -37,6 +38,32 @@ impl Population {
     /// Each claim has these annotations too.
     pub async fn annotated(scene: &Scene, annotations: Value) -> Result<Self> {
         let (pvc, pod) = originals(scene, annotations).await;
+        Self::copies_of(scene, pvc, pod).await
+    }
+
+    /// Each claim has a ceiling and a history of four steps, and each pod has an owner.
+    pub async fn autoscaled(scene: &Scene) -> Result<Self> {
+        let (pvc, pod) = originals(scene, json!({"csi-resizer/max-size": "1Ti"})).await;
+        let time = Timestamp::now().as_second() - 7200;
+        let step = |(from, to): (u64, u64)| json!({"time": time, "fromBytes": from << 30, "toBytes": to << 30, "reason": "Margin"});
+        let steps = [(60, 70), (70, 80), (80, 90), (90, 100)].map(step);
+        let before = json!({
+            "capacityBytes": 94_704_028_876_u64, "usedBytes": 81_000_123_456_u64, "availableBytes": 8_968_704_012_u64,
+            "inodes": 5_898_240, "inodesFree": 5_896_117,
+        });
+        let last = json!({"time": time, "fromBytes": 90_u64 << 30, "toBytes": 100_u64 << 30, "before": before, "freedBytes": true, "freedInodes": true});
+        let changes = [json!({"time": time, "bytes": 100_u64 << 30})];
+        let history = json!({"version": 1, "uid": pvc.uid().await, "changes": changes, "lastStep": last, "steps": steps});
+        pvc.annotate("history", &history.to_string()).await;
+        let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": format!("db-{MARK}"), "uid": pvc.uid().await});
+        scene
+            .api
+            .patch(&pod, json!({"metadata": {"ownerReferences": [owner]}}))
+            .await;
+        Self::copies_of(scene, pvc, pod).await
+    }
+
+    async fn copies_of(scene: &Scene, pvc: Pvc, pod: String) -> Result<Self> {
         let mut population = Self {
             plane: scene.plane.clone(),
             api: scene.api.clone(),

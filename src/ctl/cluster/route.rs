@@ -1,0 +1,116 @@
+//! Finds the way to give a StatefulSet's later PVCs a larger size. Replacing the set comes last,
+//! since a rollback then fails.
+
+use super::{
+    Cluster, appliers,
+    follow::{Follower, Known, Mode},
+};
+use crate::{
+    ctl::{
+        explain::leadership,
+        resize::{Remark, update_template},
+    },
+    k8s::client::ApiError,
+    model::{
+        LeaseHolder, ObjectKey, Quantity, StatefulSet,
+        annotation::{MIN_SIZE, SAME_SIZE},
+        guard::Guard,
+        parse::sizes::{self, Sizes},
+    },
+};
+use k8s_openapi::jiff::Timestamp;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// The guard takes a larger size from the set's source.
+    Source,
+    /// An autoscaler runs, or this user cannot see that none does.
+    MinSize,
+    Replace,
+}
+
+impl Route {
+    /// `claim` is one of the set's.
+    pub async fn find(cluster: &Cluster, claim: &ObjectKey) -> Result<Self, ApiError> {
+        let guards = appliers::check_guards(&cluster.client, [claim].into_iter()).await?;
+        if guards.get(claim.namespace()) == Some(&Guard::Full) {
+            return Ok(Self::Source);
+        }
+        let mut leases = Known::<LeaseHolder>::default();
+        let mut follower = Follower::new(&cluster.client, None, Mode::Once);
+        follower.start(&mut leases, |it| it);
+        follower.until_listed(&mut leases).await;
+        let now = Timestamp::now().as_second();
+        let absence =
+            (leases.get()).and_then(|it| leadership::why_no_autoscaler(it, claim.namespace(), now));
+        Ok(absence.map_or(Self::MinSize, |_| Self::Replace))
+    }
+
+    /// How to make these the sizes of the set's later PVCs, by template. `None` if they are already.
+    pub fn advise(self, set: &StatefulSet, wanted: &BTreeMap<String, Quantity>) -> Option<Remark> {
+        let mut least = min_sizes(set);
+        let is_level = set
+            .metadata
+            .annotation(SAME_SIZE)
+            .is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
+        let is_met = is_level
+            || wanted
+                .iter()
+                .all(|(name, size)| least.get(name) >= Some(size));
+        if is_met && self != Self::Replace {
+            return None;
+        }
+        let (name, namespace) = (set.name(), set.key.namespace());
+        let stored = |(name, size): (&String, &Quantity)| {
+            let has = set.template(name)?.request.typed();
+            Some(format!(
+                "the {has} of its template {name}, and not {}",
+                size.typed()
+            ))
+        };
+        let stored: Vec<_> = wanted.iter().filter_map(stored).collect();
+        let start = format!(
+            "A new PVC of StatefulSet {name} starts with {}.",
+            stored.join(", or ")
+        );
+        Some(match self {
+            Self::Source => Remark::new(format!(
+                "{start} Raise the size in the StatefulSet's source, such as its Helm values. Under the guard that is safe to roll back."
+            )),
+            Self::MinSize => {
+                for (name, size) in wanted {
+                    let kept = least.entry(name.clone()).or_insert(*size);
+                    *kept = (*kept).max(*size);
+                }
+                Remark::new(format!(
+                    "{start} With this annotation the autoscaler grows all of its PVCs, also later ones, and a rollback still works. If Helm or Git holds the StatefulSet, put the annotation there instead:"
+                ))
+                .run(format!(
+                    "kubectl annotate sts {name} -n {namespace} --overwrite --field-manager=autoscaling {MIN_SIZE}={}",
+                    Sizes::ByTemplate(least)
+                ))
+            }
+            Self::Replace => {
+                let templates = Vec::from_iter(wanted.keys().map(String::as_str)).join(",");
+                Remark::new(format!(
+                    "{start} No autoscaler is running to grow it. If you change the template, a rollback to the old size fails. To make them match:"
+                ))
+                .run(format!("{} --template {templates}", update_template(&set.key, None)))
+            }
+        })
+    }
+}
+
+/// What the set's `min-size` says, by template.
+fn min_sizes(set: &StatefulSet) -> BTreeMap<String, Quantity> {
+    let text = set.metadata.annotation(MIN_SIZE).unwrap_or_default().trim();
+    match sizes::size(text) {
+        Ok(size) => set
+            .templates
+            .iter()
+            .map(|it| (it.name.clone(), size))
+            .collect(),
+        Err(_) => sizes::by_template(text, sizes::size).unwrap_or_default(),
+    }
+}
