@@ -569,6 +569,12 @@ async fn it_wakes_kubelet_after_a_step_and_may_change_nothing_else_in_a_pod() {
     let known = json!({"metadata": {"labels": {"app": "a"}, "annotations": {"note": "a"}}});
     scene.api.patch(&pod, known).await;
     let release = Release::install(&scene, json!({})).await;
+    let unrestricted =
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": null}}});
+    scene
+        .api
+        .patch(&format!("/api/v1/namespaces/{}", scene.name), unrestricted)
+        .await;
     let account = format!(
         "/api/v1/namespaces/{}/serviceaccounts/{NAME}/token",
         scene.name

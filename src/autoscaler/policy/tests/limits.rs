@@ -95,8 +95,10 @@ fn an_azure_disk_grows_up_to_its_boundary() {
             .message()
             .contains("beyond 4095Gi while it is attached")
     );
+    scene.now += HOUR;
+    scene.measure(4095.0);
     scene.class.parameters = [("skuname".into(), "PremiumV2_LRS".into())].into();
-    assert_eq!(scene.outcome(), "4505Gi");
+    assert_eq!(scene.outcome(), "4550Gi");
 }
 
 #[test]

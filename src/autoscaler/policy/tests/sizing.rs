@@ -165,6 +165,7 @@ fn a_volume_that_is_full_again_within_minutes_gets_half_as_much_again_within_its
     ] {
         let mut scene = Scene::using(95.0);
         scene.annotate("changes-per-day", "off");
+        scene.annotate("busy-per-tib", "off");
         scene.annotate("max-size", ceiling);
         scene.step();
         scene.restart();
