@@ -13,12 +13,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         "cargo::rustc-env=CSI_RESIZER_COMMIT={}",
         commit.as_deref().unwrap_or("unknown")
     );
-    let files = protox::compile(["csi.proto", "kubernetes.proto"], ["proto"])?;
+    let files = protox::compile(["csi.proto", "kubernetes.proto", "sizing.proto"], ["proto"])?;
     tonic_prost_build::configure()
         .build_client(false)
         .build_server(false)
         .build_transport(false)
         .bytes(".kubernetes")
+        .bytes(".sizing")
         // These carry secrets or mount options, so printing them must not compile.
         .skip_debug([
             ".csi.v1.ExpandRequest",

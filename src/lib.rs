@@ -5,9 +5,14 @@
 
 pub mod cli;
 
+#[cfg(feature = "ctl")]
 pub mod ctl;
 
+#[cfg(feature = "autoscaler")]
 pub mod autoscaler;
+
+#[cfg(any(feature = "autoscaler", feature = "ctl"))]
+pub mod sizing;
 
 pub mod sidecar;
 

@@ -1,8 +1,7 @@
 use csi_resizer::{
-    autoscaler,
     cli::{self, Invocation},
-    ctl, sidecar,
-    telemetry::{logs, stderr},
+    sidecar,
+    telemetry::{logs, stderr, terminal},
 };
 use std::process::ExitCode;
 
@@ -31,13 +30,15 @@ async fn run(invocation: Invocation) -> ExitCode {
             logs::init(settings.service.log_format, settings.service.verbosity);
             exit_status(sidecar::run(*settings).await)
         }
+        #[cfg(feature = "autoscaler")]
         Invocation::Autoscaler(settings) => {
             logs::init(settings.service.log_format, settings.service.verbosity);
-            exit_status(autoscaler::run(*settings).await)
+            exit_status(csi_resizer::autoscaler::run(*settings).await)
         }
-        Invocation::Doctor(settings) => ctl::doctor(&settings).await,
-        Invocation::Command(command) => ctl::run(*command).await,
-        Invocation::Print(text) => exit_status(ctl::terminal::print(&text)),
+        Invocation::Doctor(settings) => sidecar::doctor::doctor(&settings).await,
+        #[cfg(feature = "ctl")]
+        Invocation::Command(command) => csi_resizer::ctl::run(*command).await,
+        Invocation::Print(text) => exit_status(terminal::print(&text)),
     }
 }
 

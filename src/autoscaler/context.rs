@@ -2,14 +2,14 @@
 
 use super::{inventory::Inventory, metrics::Metrics};
 use crate::{
-    autoscaler::{AutoscalerSettings, policy::Clock},
+    autoscaler::AutoscalerSettings,
     k8s::{
         client::{ApiError, Client, Connect},
         election::{Host, Term},
         events::Events,
-        guard,
     },
     model::ObjectKey,
+    sizing::{policy::Clock, read::guard},
     telemetry::{Check, Telemetry},
 };
 use futures::channel::mpsc::UnboundedSender;

@@ -1,18 +1,16 @@
 //! All that a Term knows: the objects that bear on growth, and a record of each claim.
 
-use super::{
-    policy::{
-        AnnotationSource, ClaimIndex, ClaimSummary, Clock, ClusterSnapshot, Decision, Need,
-        Reading, Verdict,
-    },
-    record::{REMIND_AFTER, Record},
-};
+use super::record::{REMIND_AFTER, Record};
 use crate::{
-    k8s::client::index::{ByName, Objects},
-    model::{
-        AttributesClass, Fingerprint, Kubelet, Mounts, ObjectKey, PodSummary, Quota, StatefulSet,
-        StorageClass, Uid, Version,
+    k8s::client::{ByName, Objects},
+    model::{AttributesClass, Fingerprint, ObjectKey, Uid, Version},
+    sizing::{
+        Kubelet, Mounts, PodSummary, Quota, StatefulSet, StorageClass,
         guard::{Guard, Guards},
+        policy::{
+            AnnotationSource, ClaimIndex, ClaimSummary, Clock, ClusterSnapshot, Decision, Need,
+            Reading, Verdict,
+        },
     },
 };
 use arcstr::ArcStr;

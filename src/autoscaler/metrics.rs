@@ -2,7 +2,7 @@
 
 use super::inventory::Inventory;
 use crate::{
-    autoscaler::policy::{Growth, Need, Obstacle, Trigger},
+    sizing::policy::{Growth, Need, Obstacle, Trigger},
     telemetry::{self, Sampler},
 };
 use k8s_openapi::jiff::Timestamp;

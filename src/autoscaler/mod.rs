@@ -1,12 +1,11 @@
 //! `csi-resizer autoscaler`: raises claims' requests before their volumes fill.
 //!
-//! During a Term, [`watches`] and [`poll`] keep an [`inventory`] current. A claim that the [`policy`]
+//! During a Term, [`watches`] and [`poll`] keep an [`inventory`] current. A claim that the policy
 //! has work for is scheduled, and [`reconcile`] carries that out.
 
 mod context;
 mod inventory;
 mod metrics;
-pub mod policy;
 mod poll;
 mod reconcile;
 mod record;
@@ -15,7 +14,7 @@ mod wake;
 mod watches;
 
 pub use context::Autoscaler;
-pub use settings::{AutoscalerSettings, lease_name};
+pub use settings::AutoscalerSettings;
 
 use crate::{
     k8s::{

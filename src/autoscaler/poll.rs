@@ -2,8 +2,11 @@
 
 use super::{context::Context, inventory::Mounted};
 use crate::{
-    k8s::kubelet::{self, Kubelets, Summary, Token},
-    model::{ObjectKey, StatsError},
+    model::ObjectKey,
+    sizing::{
+        StatsError,
+        read::kubelet::{self, Kubelets, Summary, Token},
+    },
     telemetry::Check,
 };
 use arcstr::ArcStr;

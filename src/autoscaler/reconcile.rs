@@ -1,15 +1,17 @@
 //! Carries out one claim's decision: a Warning, or the one write and its event.
 
-use super::{context::Context, inventory::Work, policy::Room, record::Record};
+use super::{context::Context, inventory::Work, record::Record};
 use crate::{
-    autoscaler::policy::{AnnotationSource, Invalid, Refusal, Verdict, Write},
     k8s::{
         client::{ApiError, Request, path, wire::Identity},
         rbac::Permission,
     },
-    model::{
-        InvolvedObject, ObjectKey, Priority, Quantity, Reason, annotation, guard::GROWN,
+    model::{InvolvedObject, ObjectKey, Priority, Quantity, Reason},
+    sizing::{
+        annotation,
+        guard::GROWN,
         manager::ownership,
+        policy::{AnnotationSource, Invalid, Refusal, Room, Verdict, Write},
     },
 };
 use futures::{Stream, StreamExt};

@@ -1,8 +1,10 @@
 //! What the autoscaler remembers of one claim, beside its stats: its last state, what it has said,
 //! and how its last write went. Times are Unix seconds.
 
-use super::policy::{Blocked, Decision, Need, Observations, Obstacle, Refusal, Verdict};
-use crate::model::{Fingerprint, LASTING, Version};
+use crate::{
+    model::{Fingerprint, LASTING, Version},
+    sizing::policy::{Blocked, Decision, Need, Observations, Obstacle, Refusal, Verdict},
+};
 use std::num::NonZeroI64;
 
 /// Events last for an hour.

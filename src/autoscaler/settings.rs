@@ -6,6 +6,7 @@ use crate::{
         settings::ServiceSettings,
     },
     model::ObjectKey,
+    sizing::autoscaler_lease,
 };
 use std::{path::PathBuf, time::Duration};
 
@@ -32,14 +33,7 @@ impl AutoscalerSettings {
     }
 
     pub fn lease(&self) -> Option<LeaseSettings> {
-        self.service.lease(lease_name(self.namespace.as_deref()))
-    }
-}
-
-/// The autoscalers of two namespaces must not wait for each other.
-pub fn lease_name(namespace: Option<&str>) -> String {
-    match namespace {
-        Some(namespace) => format!("csi-resizer-autoscaler-{namespace}"),
-        None => "csi-resizer-autoscaler".into(),
+        self.service
+            .lease(autoscaler_lease(self.namespace.as_deref()))
     }
 }

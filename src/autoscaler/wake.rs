@@ -7,7 +7,8 @@ use crate::{
         client::{ApiError, Request, path, wire::Identity},
         election::Term,
     },
-    model::{ObjectKey, Priority, annotation::NUDGE},
+    model::{ObjectKey, Priority},
+    sizing::annotation::NUDGE,
 };
 use futures::{Stream, StreamExt};
 use serde_json::json;

@@ -1,23 +1,17 @@
 //! The watches that keep the inventory in step with the cluster.
 
-use super::{
-    context::Context,
-    inventory::Inventory,
-    policy::{ClaimIndex, ClaimSummary, Progress, keep},
-    wake::WORTHWHILE_FOR,
-};
+use super::{context::Context, inventory::Inventory, wake::WORTHWHILE_FOR};
 use crate::{
     k8s::{
-        client::{
-            ApiError, Client,
-            index::{ByName, Feed},
-            watch::Update,
-            wire::Decode,
-        },
-        kinds::{self, Kind, Selector, Updates},
+        client::{ApiError, ByName, Client, index::Feed, watch::Update, wire::Decode},
         rbac::Permission,
     },
-    model::{AttributesClass, Claim, ObjectKey, PodSummary, StatefulSet, WithMetadata, annotation},
+    model::{AttributesClass, Claim, ObjectKey},
+    sizing::{
+        PodSummary, StatefulSet, WithMetadata, annotation,
+        policy::{ClaimIndex, ClaimSummary, Progress, keep},
+        read::kinds::{self, Kind, Selector, Updates},
+    },
     telemetry::Check,
 };
 use bytes::Bytes;

@@ -1,11 +1,11 @@
 //! The autoscaler's flags. They follow Go's syntax, as the sidecar's do.
 
 use super::{
-    go_syntax, resolve,
+    Invocation, go_syntax, resolve,
     service_flags::ServiceFlags,
     values::{self, Blankable, positive_duration},
 };
-use crate::{autoscaler::AutoscalerSettings, model::parse};
+use crate::{autoscaler::AutoscalerSettings, sizing::parse};
 use clap::{ArgAction, Command, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
@@ -58,7 +58,7 @@ pub fn command() -> Command {
 }
 
 /// `words` start after `autoscaler`.
-pub fn parse(words: Vec<OsString>) -> Result<AutoscalerSettings, clap::Error> {
+pub fn parse(words: Vec<OsString>) -> Result<Invocation, clap::Error> {
     let invalid = |why: String| clap::Error::raw(ErrorKind::ValueValidation, why + "\n");
     let command = command().no_binary_name(true);
     let rewritten = go_syntax::rewrite(&command, words);
@@ -75,7 +75,7 @@ pub fn parse(words: Vec<OsString>) -> Result<AutoscalerSettings, clap::Error> {
     }
     let service = resolve::service(&flags.service);
     service.check().map_err(invalid)?;
-    Ok(AutoscalerSettings {
+    Ok(Invocation::Autoscaler(Box::new(AutoscalerSettings {
         interval: flags.interval,
         namespace: Blankable::get(&flags.namespace).cloned(),
         dry_run: flags.dry_run,
@@ -83,5 +83,5 @@ pub fn parse(words: Vec<OsString>) -> Result<AutoscalerSettings, clap::Error> {
         kubelet_insecure_tls: flags.kubelet_insecure_tls,
         kubelet_service_account: flags.kubelet_service_account,
         service,
-    })
+    })))
 }

@@ -5,7 +5,7 @@ use super::{
     service_flags::ServiceFlags,
     values::{self, Pairs, positive_count, positive_duration},
 };
-use crate::model::parse::go::duration;
+use crate::model::go::duration;
 use clap::{Arg, ArgAction, Command, CommandFactory, Parser};
 use std::{path::PathBuf, time::Duration};
 

@@ -1,7 +1,7 @@
 //! Rewrites a command line in the syntax of Go's `flag` package into the one form that clap reads
 //! the same way.
 
-use crate::model::parse::go::boolean;
+use crate::model::go::boolean;
 use clap::{Arg, Command};
 use std::ffi::OsString;
 

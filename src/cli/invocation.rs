@@ -1,15 +1,15 @@
 //! What a command line asks for.
 
-use crate::{
-    autoscaler::AutoscalerSettings, ctl::Command, sidecar::settings::Settings, telemetry::build,
-};
+use crate::{sidecar::settings::Settings, telemetry::build};
 
 #[derive(Debug)]
 pub enum Invocation {
     Sidecar(Box<Settings>),
-    Autoscaler(Box<AutoscalerSettings>),
+    #[cfg(feature = "autoscaler")]
+    Autoscaler(Box<crate::autoscaler::AutoscalerSettings>),
     Doctor(Box<Settings>),
-    Command(Box<Command>),
+    #[cfg(feature = "ctl")]
+    Command(Box<crate::ctl::Command>),
     /// Prints this, and does no more.
     Print(String),
 }

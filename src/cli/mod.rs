@@ -1,15 +1,17 @@
 //! The command line.
 
-mod arguments;
+#[cfg(feature = "autoscaler")]
 mod autoscaler;
-mod completion;
+#[cfg(feature = "ctl")]
+mod commands;
 mod flags;
 mod go_syntax;
 mod invocation;
+#[cfg(not(all(feature = "autoscaler", feature = "ctl")))]
+mod left_out;
 mod resolve;
 mod service_flags;
 mod stray;
-mod subcommands;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -18,6 +20,10 @@ pub use invocation::Invocation;
 
 use clap::{FromArgMatches, error::ErrorKind};
 use flags::Flags;
+#[cfg(not(feature = "autoscaler"))]
+use left_out::autoscaler;
+#[cfg(not(feature = "ctl"))]
+use left_out::commands;
 use std::{ffi::OsString, path::PathBuf};
 
 /// The whole command line, from the program's name on.
@@ -27,10 +33,9 @@ pub fn from_env() -> Result<Invocation, clap::Error> {
     let program = program.file_name().unwrap_or_default().to_string_lossy();
     let is_plugin = program.starts_with("kubectl-");
     let mut words: Vec<_> = words.collect();
-    if program.starts_with("kubectl_complete-") {
-        return Ok(Invocation::Print(completion::answer_kubectl(words)));
+    if let Some(answer) = commands::answer_completion(&program, &words) {
+        return Ok(answer);
     }
-    completion::answer_shell(&words);
     match words.first().and_then(|word| word.to_str()) {
         Some("doctor" | "--doctor") if words.len() == 1 => {
             parse(words.into_iter().chain(flags_of_pid_1()).collect())
@@ -38,8 +43,8 @@ pub fn from_env() -> Result<Invocation, clap::Error> {
         Some("autoscaler" | "doctor" | "--doctor" | "--version") => parse(words),
         // Nobody who types `kubectl csi-resizer` means to start a sidecar.
         _ if is_plugin => {
-            stray::lift_subcommand(&mut words);
-            subcommands::parse(true, words)
+            commands::lift_subcommand(&mut words);
+            commands::parse(true, words)
         }
         _ => parse(words),
     }
@@ -55,12 +60,10 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Invocation, clap::Error> {
         return doctor(words.split_off(1));
     }
     if words.first().is_some_and(|word| word == "autoscaler") {
-        return Ok(Invocation::Autoscaler(
-            autoscaler::parse(words.split_off(1))?.into(),
-        ));
+        return autoscaler::parse(words.split_off(1));
     }
-    if stray::lift_subcommand(&mut words) {
-        return subcommands::parse(false, words);
+    if commands::lift_subcommand(&mut words) {
+        return commands::parse(false, words);
     }
     let (flags, ignored) = sidecar_flags(words)?;
     stray::check_ignored(&ignored)

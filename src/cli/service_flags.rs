@@ -2,7 +2,7 @@
 
 use super::values::{self, Blankable, Pairs};
 use crate::{
-    model::parse::go::{count, duration},
+    model::go::{count, duration},
     telemetry::{http::Endpoint, logs::Format},
 };
 use clap::ArgAction;

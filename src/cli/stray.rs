@@ -1,59 +1,17 @@
 //! Tells a subcommand from the sidecar's flags. Go ignores a stray word, so a mistyped subcommand
 //! would otherwise start a second resizer, with no Lease.
 
-use super::{arguments::Arguments, flags::Flags};
-use clap::{Arg, CommandFactory};
-use std::ffi::OsString;
-
-/// Moves the subcommand to the front, as kubectl accepts any of its flags before it. Returns
-/// whether these words are a subcommand's, which they are not if any earlier flag is the sidecar's.
-pub fn lift_subcommand(words: &mut [OsString]) -> bool {
-    let command = Arguments::command();
-    let all = std::iter::once(&command).chain(command.get_subcommands());
-    let flags: Vec<_> = all.flat_map(|command| command.get_arguments()).collect();
-    let mut at = 0;
-    let mut may_be_sidecar = false;
-    while let Some(word) = words.get(at).map(|word| word.to_string_lossy()) {
-        if !word.starts_with('-') {
-            let is_subcommand =
-                !word.is_empty() && (!may_be_sidecar || names().iter().any(|name| *name == word));
-            words[..=at].rotate_right(usize::from(is_subcommand));
-            return is_subcommand;
-        }
-        let Some((flag, has_value)) = find(&flags, &word) else {
-            break;
-        };
-        // The sidecar shares flags with the subcommands, and runs with `--kubeconfig=PATH word`.
-        may_be_sidecar = is_sidecars(flag.get_long()) && (at == 0 || may_be_sidecar);
-        at += 1 + usize::from(
-            flag.get_action().takes_values() && !flag.is_require_equals_set() && !has_value,
-        );
-    }
-    at > 0 && !may_be_sidecar
-}
-
-/// The flag that `word` gives, and whether the word holds its value too.
-fn find<'a>(flags: &[&'a Arg], word: &str) -> Option<(&'a Arg, bool)> {
-    let (name, value) = word
-        .split_once('=')
-        .map_or((word, None), |(name, value)| (name, Some(value)));
-    let mut flags = flags.iter().copied();
-    match name.strip_prefix("--") {
-        Some(long) => Some((
-            flags.find(|flag| flag.get_long() == Some(long))?,
-            value.is_some(),
-        )),
-        // Go takes one dash before a long name too, as in `-leader-election`.
-        None if is_sidecars(name.get(1..)) => None,
-        None => {
-            let short = name.chars().nth(1)?;
-            Some((
-                flags.find(|flag| flag.get_short() == Some(short))?,
-                word.len() > 2,
-            ))
-        }
-    }
-}
+/// All but `doctor` and `autoscaler`, which take flags as the sidecar does.
+pub const COMMANDS: [&str; 8] = [
+    "status",
+    "usage",
+    "wait",
+    "resize",
+    "guard",
+    "version",
+    "completion",
+    "help",
+];
 
 /// Refuses the words after the sidecar's flags, if they show that no resizer was meant to start.
 pub fn check_ignored(ignored: &[String]) -> Result<(), String> {
@@ -65,10 +23,7 @@ pub fn check_ignored(ignored: &[String]) -> Result<(), String> {
             "--dry-run would be ignored, since flags end at {first:?}; put it first"
         ));
     }
-    let names: Vec<_> = names()
-        .into_iter()
-        .chain(["doctor".into(), "autoscaler".into()])
-        .collect();
+    let names = [&COMMANDS[..], &["doctor", "autoscaler"]].concat();
     let is_value =
         |at: usize| at > 0 && ignored[at - 1].starts_with('-') && !ignored[at - 1].contains('=');
     for (_, word) in ignored
@@ -86,16 +41,4 @@ pub fn check_ignored(ignored: &[String]) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-fn is_sidecars(long: Option<&str>) -> bool {
-    Flags::go_command()
-        .get_arguments()
-        .any(|flag| flag.get_long() == long)
-}
-
-fn names() -> Vec<String> {
-    let command = Arguments::command();
-    let names = command.get_subcommands().map(|it| it.get_name());
-    names.chain(["help"]).map(String::from).collect()
 }

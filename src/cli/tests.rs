@@ -3,7 +3,7 @@
 use super::{Flags, Invocation, sidecar_flags};
 use crate::{
     cli,
-    model::{fixtures::seeded, parse::go},
+    model::{fixtures::seeded, go},
     sidecar::settings::Settings,
 };
 use proptest::prelude::*;
@@ -72,6 +72,7 @@ fn other_stray_words_and_values_that_name_a_subcommand_keep_gos_meaning() {
     }
 }
 
+#[cfg(feature = "ctl")]
 #[test]
 fn a_subcommands_flags_may_come_before_it() {
     let parsed = |line: &str| {
@@ -225,6 +226,7 @@ fn durations_and_counts_read_as_in_go() {
 }
 
 /// `UPDATE_DOCS=1` rewrites the page.
+#[cfg(all(feature = "autoscaler", feature = "ctl"))]
 #[test]
 fn the_flag_reference_is_what_help_prints() {
     let help = |words: &[&str]| {

@@ -1,7 +1,7 @@
 //! The values of the sidecar's own flags.
 
 use crate::{
-    model::parse::{go, name},
+    model::{go, parse_name},
     telemetry::http::Endpoint,
 };
 use std::{path::PathBuf, time::Duration};
@@ -63,7 +63,7 @@ pub fn path(text: &str) -> Parsed<Blankable<PathBuf>> {
 }
 
 pub fn namespace(text: &str) -> Parsed<Blankable<String>> {
-    Blankable::parse(text, || name(text))
+    Blankable::parse(text, || parse_name(text))
 }
 
 pub fn server(text: &str) -> Parsed<Blankable<http::Uri>> {

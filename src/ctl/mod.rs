@@ -5,7 +5,6 @@
 //! claims into words.
 
 pub mod cluster;
-mod doctor;
 mod error;
 mod explain;
 mod guard;
@@ -16,7 +15,6 @@ pub mod terminal;
 pub mod usage;
 pub mod wait;
 
-pub use doctor::doctor;
 use error::Error;
 
 use crate::sidecar::plan::Rules;

@@ -58,3 +58,11 @@ impl fmt::Display for ObjectKey {
         f.write_str(&self.0)
     }
 }
+
+pub fn parse_name(text: &str) -> Result<String, String> {
+    let in_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(in_name) {
+        return Ok(text.into());
+    }
+    Err("expected a Kubernetes name, of lower-case letters, digits, - and .".into())
+}

@@ -1,4 +1,4 @@
-//! Makes text from outside safe to show.
+//! Text for people. That from outside is made safe to show.
 
 /// The longest outside message that is kept, in bytes.
 const MAX_MESSAGE: usize = 1024;
@@ -64,6 +64,16 @@ pub fn redact<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> Str
         }
     }
     shown
+}
+
+/// As kubectl shows an age.
+pub fn age(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7_200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
 }
 
 /// An error with each of its causes, once.

@@ -15,27 +15,6 @@ const EMPTY_SECRET: &[&str] = &["provided secret is empty", "secrets cannot be n
 /// How Go prints a gRPC status, up to its code.
 const RPC_ERROR: &str = "rpc error: code = ";
 
-/// The C library's words for a full disk, and those of common databases.
-const NO_SPACE: &[&str] = &[
-    "no space left on device",
-    "enospc",
-    "disk quota exceeded",
-    "disk is full",
-    "disk full",
-];
-
-/// The kernel gives a full disk's error for these limits too.
-const OTHER_LIMITS: &[&str] = &[
-    "inotify",
-    "watchers",
-    "keyring",
-    "session key",
-    "semaphore",
-    "semget",
-    "shmget",
-    "shared memory",
-];
-
 const TIMEOUTS: &[&str] = &[
     "deadline exceeded",
     "context cancel",
@@ -243,22 +222,6 @@ pub fn is_timeout(message: &str) -> bool {
 pub fn is_busy(message: &str) -> bool {
     let lower = message.to_lowercase();
     BUSY.iter().any(|part| lower.contains(part)) && !lower.contains(FAILED_DISK)
-}
-
-/// The last line of a program's output that says that a disk was full.
-pub fn line_about_space(output: &str) -> Option<&str> {
-    output.lines().rfind(|line| {
-        let lower = line.to_lowercase();
-        let words = paths(&lower).fold(lower.clone(), |rest, path| rest.replace(path, ""));
-        let says = |parts: &[&str]| parts.iter().any(|part| words.contains(part));
-        says(NO_SPACE) && !says(OTHER_LIMITS)
-    })
-}
-
-/// The words that are absolute paths.
-pub fn paths(line: &str) -> impl Iterator<Item = &str> {
-    let words = line.split(|c: char| c.is_whitespace() || "'\"`‘’()[],:=".contains(c));
-    words.filter(|it| it.starts_with('/') && it.len() > 1)
 }
 
 pub fn lacks_secret(message: &str) -> bool {

@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod controller;
 pub mod csi;
+pub mod doctor;
 pub mod plan;
 pub mod settings;
 

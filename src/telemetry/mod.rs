@@ -6,6 +6,7 @@ pub mod http;
 pub mod logs;
 mod metrics;
 pub mod stderr;
+pub mod terminal;
 
 pub use health::{Check, Health};
 pub use metrics::{DropReason, Metrics, Sampler};

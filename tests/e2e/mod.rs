@@ -1,11 +1,18 @@
 //! The built executable against a real kube-apiserver, under the RBAC of `deploy/`.
 
+#[cfg(all(feature = "autoscaler", feature = "ctl"))]
 mod autoscaler;
+#[cfg(all(feature = "autoscaler", feature = "ctl"))]
 mod compatibility;
+#[cfg(all(feature = "autoscaler", feature = "ctl"))]
 mod controlled;
+#[cfg(all(feature = "autoscaler", feature = "ctl"))]
 mod ctl;
 mod equipment;
 mod k8s;
+#[cfg(not(all(feature = "autoscaler", feature = "ctl")))]
+mod left_out;
+#[cfg(all(feature = "autoscaler", feature = "ctl"))]
 mod managers;
 mod sidecar;
 mod user;

@@ -1,5 +1,6 @@
 //! The shipped sidecar and autoscaler on a paused clock, against models of all that is around them.
 
+#[cfg(feature = "autoscaler")]
 mod autoscaler;
 mod sidecar;
 mod wire;

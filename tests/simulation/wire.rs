@@ -10,8 +10,14 @@ use serde_json::Value;
 use testbed::objects::{items, text};
 
 #[allow(dead_code, clippy::large_enum_variant)]
-pub mod proto {
+mod kubernetes {
     include!(concat!(env!("OUT_DIR"), "/kubernetes.rs"));
+}
+
+#[allow(dead_code)]
+pub mod proto {
+    pub use super::kubernetes::*;
+    include!(concat!(env!("OUT_DIR"), "/sizing.rs"));
 }
 
 /// One object, as the body of a reply.

@@ -3,15 +3,13 @@
 
 use super::{AT_ONCE, tools};
 use crate::{
-    autoscaler::policy::ClusterSnapshot,
-    k8s::{
-        client::{ApiError, Client},
-        guard,
-    },
-    model::{
-        ObjectKey,
+    k8s::client::{ApiError, Client},
+    model::ObjectKey,
+    sizing::{
         guard::{Guard, Guards},
         manager::{GrowingObject, ManagedBy, Risk, ToolObjects},
+        policy::ClusterSnapshot,
+        read::guard,
     },
 };
 use futures::{StreamExt, stream};

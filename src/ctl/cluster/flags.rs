@@ -3,7 +3,7 @@
 use crate::{
     ctl::guard::INSTALL,
     k8s::client::config::{ConfigSource, Impersonation},
-    model::{parse, shell::quote},
+    sizing::{parse, shell::quote},
 };
 use std::path::PathBuf;
 

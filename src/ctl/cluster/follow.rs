@@ -3,15 +3,13 @@
 
 use super::AT_ONCE;
 use crate::{
-    k8s::{
-        client::{
-            ApiError, Client,
-            index::{ByName, Feed, Index, Objects},
-            watch::Update,
-        },
-        kinds::{Kind, Selector},
+    k8s::client::{
+        ApiError, ByName, Client, Objects,
+        index::{Feed, Index},
+        watch::Update,
     },
     model::ObjectKey,
+    sizing::read::kinds::{Kind, Selector},
 };
 use async_stream::stream;
 use futures::{

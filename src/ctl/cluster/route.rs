@@ -10,9 +10,10 @@ use crate::{
         explain::leadership,
         resize::{Remark, update_template},
     },
-    k8s::client::ApiError,
-    model::{
-        LeaseHolder, ObjectKey, Quantity, StatefulSet,
+    k8s::{client::ApiError, election::LeaseHolder},
+    model::{ObjectKey, Quantity},
+    sizing::{
+        StatefulSet,
         annotation::{MIN_SIZE, SAME_SIZE},
         guard::Guard,
         parse::sizes::{self, Sizes},

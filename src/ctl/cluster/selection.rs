@@ -5,13 +5,14 @@ use super::{
     workload::{self, Workload},
 };
 use crate::{
-    autoscaler::policy::ClaimSummary,
     ctl::Error,
-    k8s::{
-        client::{index::Objects, path, watch::Collection, wire::Decode},
-        kinds::{Kind, Selector},
+    k8s::client::{Objects, path, watch::Collection, wire::Decode},
+    model::{Claim, ObjectKey},
+    sizing::{
+        Lineage, Member, Metadata, PodSummary, StatefulSet, WithMetadata,
+        policy::ClaimSummary,
+        read::kinds::{Kind, Selector},
     },
-    model::{Claim, Lineage, Member, Metadata, ObjectKey, PodSummary, StatefulSet, WithMetadata},
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::{apps, core::v1::Pod};

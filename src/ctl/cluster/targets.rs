@@ -1,7 +1,7 @@
 //! The claims that a command line names.
 
 use super::Cluster;
-use crate::model::parse;
+use crate::sizing::parse;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -2,8 +2,8 @@
 
 use crate::{
     k8s::client::{ApiError, Client, Raw, found},
-    model::{
-        ObjectKey, json,
+    model::{ObjectKey, json},
+    sizing::{
         manager::{Manager, ToolObject, ToolObjects},
         parse,
     },

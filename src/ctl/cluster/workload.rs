@@ -1,12 +1,12 @@
 //! A Deployment or a StatefulSet, as far as its pods name claims.
 
 use crate::{
-    autoscaler::policy::is_setting,
     k8s::client::{
         ApiError,
-        wire::{Decode, Identity, proto},
+        wire::{Decode, Identity},
     },
-    model::{Metadata, ObjectKey},
+    model::ObjectKey,
+    sizing::{Metadata, policy::is_setting, read::proto},
 };
 use bytes::Bytes;
 use prost::Message;

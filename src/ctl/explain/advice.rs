@@ -4,14 +4,13 @@ mod failure;
 mod node;
 mod pod;
 
-use super::{
-    leadership::Leadership,
-    report::{Advice, Party},
-};
+use super::report::{Advice, Party};
 use crate::{
     ctl::cluster::ClusterFlags,
-    model::{Claim, Member, Mount, ObjectKey, Operation, PodSummary, StatefulSet, Volume, text},
+    k8s::election::Leadership,
+    model::{Claim, ObjectKey, Operation, Volume, text},
     sidecar::plan::{Assessment, Stage, View},
+    sizing::{Member, Mount, PodSummary, StatefulSet},
 };
 
 pub struct Situation<'a> {

@@ -5,12 +5,13 @@
 
 use crate::{
     ctl::cluster::follow::{Indexed, Known},
-    k8s::client::{ApiError, path},
-    model::{
-        AttributesClass, AttributesClasses, Claim, LeaseHolder, Mounts, ObjectKey, Quota,
-        StatefulSet, StorageClass, Volume, Warning,
+    k8s::{
+        client::{ApiError, path},
+        election::LeaseHolder,
     },
+    model::{AttributesClass, AttributesClasses, Claim, ObjectKey, Volume},
     sidecar::cache::classes::ABSENT,
+    sizing::{Mounts, Quota, StatefulSet, StorageClass, Warning},
 };
 use serde_json::Value;
 

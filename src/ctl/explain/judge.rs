@@ -3,17 +3,19 @@
 use super::{
     Facts,
     advice::{self, Situation},
-    leadership::{self, Leadership},
+    leadership,
     report::{Advice, Report, State},
     warnings::Warnings,
 };
 use crate::{
     ctl::{cluster::ClusterFlags, terminal::Tone},
+    k8s::election::Leadership,
     model::{
-        AttributesClass, AttributesClasses, Cause, Claim, ClaimRef, Disk, Member, ModifyState,
-        ObjectKey, Operation, PodSummary, Uid, Usage, Version, Volume, text,
+        AttributesClass, AttributesClasses, Cause, Claim, ClaimRef, Disk, ModifyState, ObjectKey,
+        Operation, Uid, Usage, Version, Volume, text,
     },
     sidecar::plan::{Assessment, Placement, Rules, Stage, View},
+    sizing::{Member, PodSummary},
 };
 use std::time::Instant;
 

@@ -1,26 +1,14 @@
 //! Whether a driver has a resizer, as far as its Lease shows.
-//!
-//! This does compare the holder's clock with ours, unlike the election. It only words a report.
 
 use crate::{
-    autoscaler::lease_name,
-    k8s::{client::index::Objects, election::LeaseName},
-    model::{LeaseHolder, ObjectKey, json, text, units::age},
+    k8s::{
+        client::Objects,
+        election::{Leadership, LeaseHolder, LeaseName},
+    },
+    model::{ObjectKey, json},
+    sizing::autoscaler_lease,
 };
 use serde_json::Value;
-
-const CLOCK_SLACK_SECONDS: i64 = 5;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Leadership {
-    /// Says by whom, and how lately.
-    Held(String),
-    /// Says why not.
-    Vacant(String),
-    /// No resizer has ever led. One that runs without `--leader-election` leaves no Lease.
-    NoLease,
-    Unknown,
-}
 
 impl Leadership {
     /// Among `leases`. A `pinned` volume may be served by a Lease of its node's.
@@ -35,23 +23,6 @@ impl Leadership {
             other => other.unwrap_or(Self::NoLease),
         }
     }
-
-    pub fn of(lease: &ObjectKey, holder: &LeaseHolder, now: i64) -> Self {
-        let silent = now.saturating_sub(holder.renewed);
-        let name = text::tidy(&holder.name);
-        let ago = age(silent);
-        if name.is_empty() {
-            Self::Vacant(format!("the Lease {lease} was released {ago} ago"))
-        } else if silent > holder.duration_seconds + CLOCK_SLACK_SECONDS {
-            Self::Vacant(format!(
-                "the Lease {lease} has expired: {name} last renewed it {ago} ago"
-            ))
-        } else {
-            Self::Held(format!(
-                "the Lease {lease} is held by {name}, renewed {ago} ago"
-            ))
-        }
-    }
 }
 
 /// Why no autoscaler seems to serve the namespace, in a sentence. `None` if one does.
@@ -60,7 +31,7 @@ pub fn why_no_autoscaler(
     namespace: &str,
     now: i64,
 ) -> Option<String> {
-    let names = [lease_name(None), lease_name(Some(namespace))];
+    let names = [autoscaler_lease(None), autoscaler_lease(Some(namespace))];
     let mut why = format!("no Lease is named {}", names[0]);
     for (key, holder) in leases
         .iter()

@@ -8,7 +8,8 @@ use crate::{
         table::{Row, Table},
         wrap,
     },
-    model::{Operation, units::age, wording},
+    model::{Operation, wording},
+    sizing::units::age,
 };
 
 /// The columns that a narrow terminal does without, the first first.

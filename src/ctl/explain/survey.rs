@@ -9,11 +9,9 @@ use crate::{
             follow::{Follower, Known, Mode, Occasion, Reading},
         },
     },
-    k8s::{
-        client::{ApiError, Raw, found, path, watch::Item},
-        kinds::Selector,
-    },
+    k8s::client::{ApiError, Raw, found, path, watch::Item},
     model::{Claim, ObjectKey, Version, Volume},
+    sizing::read::kinds::Selector,
 };
 use k8s_openapi::{
     api::{core::v1::Pod, storage},
@@ -107,7 +105,7 @@ impl<'a> Survey<'a> {
                 survey.named = Some(claims.iter().map(|claim| claim.key.clone()).collect());
                 let by_key = claims.into_iter().map(|claim| (claim.key.clone(), claim));
                 survey.facts.claims =
-                    Known::from(by_key.collect::<crate::k8s::client::index::Objects<_>>());
+                    Known::from(by_key.collect::<crate::k8s::client::Objects<_>>());
             }
             WhichClaims::Named(keys) => {
                 if let [only] = &keys[..] {

@@ -7,17 +7,17 @@ use crate::{
         follow::{Known, Reading},
     },
     k8s::{
-        client::{ApiError, index::Objects},
-        election::LeaseName,
+        client::{ApiError, Objects},
+        election::{LeaseHolder, LeaseName},
     },
     model::{
         Claim,
         ConditionKind::*,
-        LeaseHolder, Mount, Mounts, ObjectKey, Owner, PodSummary, ResizeState, StatefulSet,
-        Warning,
+        ObjectKey, ResizeState,
         fixtures::{DRIVER, gib, pair},
     },
     sidecar::plan::Rules,
+    sizing::{Mount, Mounts, Owner, PodSummary, StatefulSet, Warning},
 };
 
 fn one<T>(namespace: &str, name: &str, object: T) -> Known<T> {

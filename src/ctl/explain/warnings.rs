@@ -1,6 +1,9 @@
 //! The Warning events that bear on claims: the resizer's on the claim, and kubelet's on its pods.
 
-use crate::model::{Claim, Operation, Uid, Warning, wording};
+use crate::{
+    model::{Claim, Operation, Uid, wording},
+    sizing::Warning,
+};
 use std::collections::HashMap;
 
 /// Each list is from the oldest to the newest.

@@ -1,16 +1,18 @@
 //! What a [`super::Meter`] has gathered.
 
 use crate::{
-    autoscaler::policy::{
-        ClaimIndex, ClaimSummary, Clock, ClusterSnapshot, Decision, Observations, Reading, Room,
-    },
     ctl::{
         cluster::follow::{Indexed, Known},
         explain::leadership,
     },
-    model::{
-        AttributesClass, LeaseHolder, Mounts, ObjectKey, PodSummary, Quota, StatefulSet,
-        StatsError, StorageClass, Warning, guard::Guards,
+    k8s::election::LeaseHolder,
+    model::{AttributesClass, ObjectKey},
+    sizing::{
+        Mounts, PodSummary, Quota, StatefulSet, StatsError, StorageClass, Warning,
+        guard::Guards,
+        policy::{
+            ClaimIndex, ClaimSummary, Clock, ClusterSnapshot, Decision, Observations, Reading, Room,
+        },
     },
 };
 use arcstr::ArcStr;

@@ -2,8 +2,12 @@
 
 use super::Facts;
 use crate::{
-    autoscaler::policy::{ClaimSummary, Forecast, Progress, Verdict, predates},
-    model::{ObjectKey, Quantity, StatsError, VolumeStats, text, units},
+    model::{ObjectKey, Quantity, text},
+    sizing::{
+        StatsError, VolumeStats,
+        policy::{ClaimSummary, Forecast, Progress, Verdict, predates},
+        units,
+    },
 };
 use serde::{Serialize, Serializer};
 use serde_json::json;

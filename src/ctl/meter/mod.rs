@@ -10,7 +10,6 @@ pub use item::{Item, NEARLY_FULL, items};
 pub use prometheus::Prometheus;
 
 use crate::{
-    autoscaler::policy::{ClaimIndex, Reading},
     ctl::{
         Error,
         cluster::{
@@ -20,12 +19,14 @@ use crate::{
         },
         terminal,
     },
-    k8s::{
-        client::{ApiError, path},
-        kinds::Selector,
-        kubelet,
+    k8s::client::{ApiError, path},
+    model::{ObjectKey, Reason},
+    sizing::{
+        Crash, Needed, StatsError, Warning,
+        policy::{ClaimIndex, Reading},
+        read::{kinds::Selector, kubelet},
+        space,
     },
-    model::{Crash, Needed, ObjectKey, Reason, StatsError, Warning, wording},
 };
 use arcstr::ArcStr;
 use futures::{StreamExt, stream};
@@ -322,7 +323,7 @@ impl<'a> Meter<'a> {
             let log = client.bytes(&url, 1 << 20).await.ok()?;
             Some((
                 key.clone(),
-                wording::line_about_space(&String::from_utf8_lossy(&log)).is_some(),
+                space::line_about_space(&String::from_utf8_lossy(&log)).is_some(),
             ))
         };
         let reads = stream::iter(facts.measured.keys())

@@ -6,7 +6,8 @@ use crate::{
         Cluster,
         follow::{Follower, Indexed, Mode},
     },
-    model::{Mounts, ObjectKey, PodSummary},
+    model::ObjectKey,
+    sizing::{Mounts, PodSummary},
 };
 use std::collections::BTreeMap;
 

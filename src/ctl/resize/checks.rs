@@ -2,8 +2,8 @@
 
 use super::{Findings, Options, Remark, plan::Edit};
 use crate::{
-    ctl::explain::{Facts, leadership::Leadership},
-    k8s::client::ApiError,
+    ctl::explain::Facts,
+    k8s::{client::ApiError, election::Leadership},
     model::{AttributesClasses, Volume},
 };
 

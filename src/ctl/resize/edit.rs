@@ -4,8 +4,9 @@ use super::plan::Edit;
 use crate::{
     ctl::{cluster::AT_ONCE, terminal},
     k8s::client::{ApiError, Client, Raw, Retry, path},
-    model::{
-        Claim, Version, WithMetadata, annotation,
+    model::{Claim, Version},
+    sizing::{
+        WithMetadata, annotation,
         guard::GROWN,
         manager::ownership::{self, FIELD_MANAGER},
     },

@@ -2,7 +2,7 @@
 //! second time. It reads nothing.
 
 use super::{Options, plan::Edit};
-use crate::model::{ObjectKey, shell::quote};
+use crate::{model::ObjectKey, sizing::shell::quote};
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
 /// Each begins with `csi-resizer`. `left` are the claims that have yet to be edited or waited for.

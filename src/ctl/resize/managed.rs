@@ -3,10 +3,10 @@
 use super::{Findings, Options, Remark};
 use crate::{
     ctl::guard::INSTALL,
-    model::{
+    model::json,
+    sizing::{
         Metadata, annotation,
         guard::Guard,
-        json,
         manager::{
             Deletion, Doubt, DriftReaction, Evidence, FLUX, ManagedBy, Manager, Parent, Risk,
             ToolObject,

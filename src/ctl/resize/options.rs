@@ -2,12 +2,10 @@
 
 use crate::{
     ctl::{cluster::Targets, terminal::Output},
-    model::{
-        ObjectKey, Quantity,
-        parse::{
-            self, go,
-            sizes::{self, Increase, Sizes},
-        },
+    model::{ObjectKey, Quantity, go},
+    sizing::parse::{
+        self,
+        sizes::{self, Increase, Sizes},
     },
 };
 use clap::ArgGroup;

@@ -3,8 +3,8 @@
 use super::Options;
 use crate::{
     ctl::cluster::selection::{Membership, Selected, Selection},
-    model::{
-        Claim, ConditionKind, Quantity, ResizeState,
+    model::{Claim, ConditionKind, Quantity, ResizeState},
+    sizing::{
         manager::ownership,
         parse::sizes::{Increase, LARGEST_FACTOR, likely},
     },

@@ -7,7 +7,6 @@ use super::{
     replace::{Replacer, TemplateEdit},
 };
 use crate::{
-    autoscaler::policy::{ClusterSnapshot, Observations},
     ctl::{
         Error,
         cluster::{
@@ -20,10 +19,12 @@ use crate::{
         },
         explain::{Facts, Needs, Survey, WhichClaims},
     },
-    model::{
-        ObjectKey, StatefulSet,
+    model::ObjectKey,
+    sizing::{
+        StatefulSet,
         guard::Guards,
         manager::{GrowingObject, Handover, ManagedBy, Risk},
+        policy::{ClusterSnapshot, Observations},
     },
 };
 use std::collections::BTreeMap;

@@ -9,8 +9,9 @@ use crate::{
         cluster::selection::{Membership, Selected, Selection},
         explain::Facts,
     },
+    k8s::election::LeaseHolder,
     model::{
-        Claim, LeaseHolder, ObjectKey,
+        Claim, ObjectKey,
         fixtures::{DRIVER, gib, pair},
     },
 };
@@ -186,12 +187,10 @@ fn no_lease_is_a_note_and_a_vacant_one_a_refusal_and_each_is_said_once() {
             )
         });
         let facts = Facts {
-            volumes: volumes
-                .collect::<crate::k8s::client::index::Objects<_>>()
-                .into(),
+            volumes: volumes.collect::<crate::k8s::client::Objects<_>>().into(),
             leases: holder
                 .into_iter()
-                .collect::<crate::k8s::client::index::Objects<_>>()
+                .collect::<crate::k8s::client::Objects<_>>()
                 .into(),
             ..Facts::default()
         };

@@ -1,14 +1,15 @@
 //! Adds to a claim's report what the autoscaler has decided, said and done. It reads nothing.
 
 use crate::{
-    autoscaler::policy::{ClaimSummary, Need, Obstacle, Room, URGENT_FROM, Verdict},
     ctl::{
         cluster::ClusterFlags,
         explain::Report,
         meter::{Facts, Item},
     },
-    model::{
-        PastStep, Quantity, Warning, text,
+    model::{Quantity, text},
+    sizing::{
+        PastStep, Warning,
+        policy::{ClaimSummary, Need, Obstacle, Room, URGENT_FROM, Verdict},
         units::{age, date, size},
     },
 };

@@ -1,14 +1,14 @@
 //! Adds to a claim's report what its volume stats and its pods show, and how to grow a full one.
 
 use crate::{
-    autoscaler::policy::Room,
     ctl::{
         cluster::ClusterFlags,
         explain::{Advice, Party, Report, State},
         meter::{Item, NEARLY_FULL},
         terminal::Tone,
     },
-    model::{Quantity, StatsError, annotation::MAX_SIZE, text, units},
+    model::{Quantity, text},
+    sizing::{StatsError, annotation::MAX_SIZE, policy::Room, units},
 };
 
 /// What bears on the advice, beside the claim's own stats.

@@ -24,7 +24,8 @@ use crate::{
         Error,
         terminal::{self, Output, Tone, output},
     },
-    model::{ObjectKey, text, units},
+    model::{ObjectKey, text},
+    sizing::units,
 };
 use serde_json::json;
 use std::{

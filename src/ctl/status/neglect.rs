@@ -2,7 +2,6 @@
 
 use super::autoscaler::warning;
 use crate::{
-    autoscaler::policy::{Obstacle, Verdict},
     ctl::{
         cluster::{
             Cluster, list,
@@ -11,7 +10,12 @@ use crate::{
         meter::{Facts, Item},
     },
     k8s::client::watch::Collection,
-    model::{ObjectKey, StatsError, annotation::MAX_SIZE},
+    model::ObjectKey,
+    sizing::{
+        StatsError,
+        annotation::MAX_SIZE,
+        policy::{Obstacle, Verdict},
+    },
 };
 use std::collections::HashMap;
 

@@ -6,7 +6,8 @@ use crate::{
         meter::Facts,
         resize::{Remark, Unfinished, update_template},
     },
-    model::{Member, ObjectKey, Quantity, StatefulSet, Template, annotation::SAVED_SET},
+    model::{ObjectKey, Quantity},
+    sizing::{Member, StatefulSet, Template, annotation::SAVED_SET},
 };
 use std::{collections::BTreeMap, path::Path};
 

@@ -1,12 +1,16 @@
 //! Where a claim's size differs from what its source says, or its StatefulSet's. It reads nothing.
 
 use crate::{
-    autoscaler::policy::{ClaimSummary, Verdict},
     ctl::{
         meter::Facts,
         resize::{Remark, Remarks},
     },
-    model::{Member, ObjectKey, Quantity, units},
+    model::{ObjectKey, Quantity},
+    sizing::{
+        Member,
+        policy::{ClaimSummary, Verdict},
+        units,
+    },
 };
 use std::collections::BTreeMap;
 

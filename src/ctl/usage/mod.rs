@@ -13,8 +13,8 @@ use crate::{
         meter::{Item, Meter, Prometheus, Source, items},
         terminal::{self, LiveLines, Output, output},
     },
-    k8s::kubelet,
-    model::{parse, wording},
+    model::wording,
+    sizing::{parse, read::kubelet},
 };
 
 use render::Columns;

@@ -1,7 +1,6 @@
 //! Usage as a table.
 
 use crate::{
-    autoscaler::policy::{Need, Obstacle, Verdict},
     ctl::{
         cluster::ClusterFlags,
         meter::{Facts, Item, NEARLY_FULL},
@@ -11,8 +10,10 @@ use crate::{
             table::{Row, Table},
         },
     },
-    model::{
-        Quantity, StatsError, text,
+    model::{Quantity, text},
+    sizing::{
+        StatsError,
+        policy::{Need, Obstacle, Verdict},
         units::{self, age, bytes},
     },
 };
@@ -233,7 +234,10 @@ fn or_dash(cell: Option<String>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Amounts, ObjectKey, VolumeStats};
+    use crate::{
+        model::ObjectKey,
+        sizing::{Amounts, VolumeStats},
+    };
 
     fn line(reading: Result<VolumeStats, StatsError>, rate: Option<f64>) -> String {
         let key = ObjectKey::new("ns", "data");
@@ -281,7 +285,7 @@ mod tests {
         );
         assert_eq!(
             line(
-                Err(StatsError::Forbidden(crate::model::Needed::NodeProxy)),
+                Err(StatsError::Forbidden(crate::sizing::Needed::NodeProxy)),
                 None
             ),
             "data|100Gi|-|-|-|-|-|-|a +1|no permission to get nodes/proxy"

@@ -15,11 +15,9 @@ use crate::{
         Error,
         terminal::{self, LiveLines, Output, output},
     },
-    model::{
-        ObjectKey, Quantity,
-        parse::{self, go, sizes},
-    },
+    model::{ObjectKey, Quantity, go},
     sidecar::plan::Stage,
+    sizing::parse::{self, sizes},
 };
 use futures::{StreamExt, stream};
 use refusals::Refusals;

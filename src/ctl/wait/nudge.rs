@@ -3,7 +3,8 @@
 
 use crate::{
     k8s::client::{ApiError, Client, Raw, found},
-    model::{ObjectKey, annotation},
+    model::ObjectKey,
+    sizing::annotation,
 };
 use k8s_openapi::api::core::v1::Pod;
 use kube::{

@@ -1,5 +1,6 @@
 //! The client of the API server.
 
+mod by_name;
 pub mod config;
 mod connector;
 mod error;
@@ -18,6 +19,7 @@ mod transport;
 pub mod watch;
 pub mod wire;
 
+pub use by_name::{ByName, Objects};
 pub use error::{ApiError, ConfigError, TermEnded, found};
 pub use raw::Raw;
 pub use requests::{Client, Fence, Request, timestamp};

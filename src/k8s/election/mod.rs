@@ -2,6 +2,7 @@
 
 mod candidate;
 mod elector;
+mod holder;
 mod host;
 mod lease;
 mod record;
@@ -9,6 +10,7 @@ mod term;
 
 pub use candidate::Timings;
 pub use elector::{Elected, Election, LeaseSettings};
+pub use holder::{Leadership, LeaseHolder};
 pub use host::Host;
 pub use lease::{LeaseClient, LeaseName};
 pub use record::{LeaseRecord, Stored, WallTime};

@@ -4,8 +4,8 @@ use super::SharedCache;
 use crate::{
     k8s::{
         client::{
-            Client,
-            index::{Feed, Index, Objects},
+            Client, Objects,
+            index::{Feed, Index},
             path,
             watch::{Collection, Item, Update, watcher},
             wire::Identity,

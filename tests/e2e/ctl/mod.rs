@@ -1,7 +1,6 @@
 //! The subcommands that a person runs.
 
 mod causes;
-mod doctor;
 mod explanations;
 mod fleet;
 mod fullness;

@@ -301,7 +301,7 @@ async fn with_both_kinds_no_step_is_made_once_a_part_of_the_guard_is_lost() {
         (
             format!(
                 "kubectl patch validatingadmissionpolicy csi-resizer-keep-grown.NAMESPACE --type=merge -p {}",
-                csi_resizer::model::shell::quote(&broken.to_string())
+                csi_resizer::sizing::shell::quote(&broken.to_string())
             ),
             absent,
         ),

@@ -221,6 +221,7 @@ async fn in_tree_volumes_of_all_seven_drivers_are_translated() {
     futures::future::join_all(in_tree::DRIVERS.map(check)).await;
 }
 
+#[cfg(feature = "ctl")]
 #[tokio::test]
 async fn a_class_on_an_in_tree_volume_is_refused_though_no_resizer_is_named() {
     // The other tests of in-tree volumes use the same drivers' names.

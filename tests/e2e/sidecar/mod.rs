@@ -2,6 +2,7 @@
 
 mod answers;
 mod configuration;
+mod doctor;
 mod drivers;
 mod dry_run;
 mod expansion;

@@ -79,6 +79,7 @@ async fn each_node_leads_its_own_lease_and_grows_only_its_own_volumes() {
     }
 }
 
+#[cfg(feature = "ctl")]
 #[tokio::test]
 async fn a_volume_with_no_affinity_is_left_alone_with_an_event() {
     let scene = scene().await;

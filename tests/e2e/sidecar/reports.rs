@@ -14,6 +14,7 @@ use testbed::{
 
 const FEW_IOPS: &str = "Requested provisioned IOPS cannot be smaller than 256.";
 
+#[cfg(feature = "ctl")]
 #[tokio::test]
 async fn a_refused_expansion_is_tried_again_once_a_class_is_applied() {
     let scene = scene().await;
@@ -44,6 +45,7 @@ async fn a_refused_expansion_is_tried_again_once_a_class_is_applied() {
     assert!(waiting.exit().await.success(), "{}", waiting.log());
 }
 
+#[cfg(feature = "ctl")]
 #[tokio::test]
 async fn a_refused_class_is_tried_again_once_the_disk_has_grown() {
     let scene = scene().await;
@@ -73,6 +75,7 @@ async fn a_refused_class_is_tried_again_once_the_disk_has_grown() {
     assert_eq!(scene.driver.calls(&pvc.handle).len(), 3);
 }
 
+#[cfg(feature = "ctl")]
 #[tokio::test]
 async fn a_cause_is_stated_only_where_the_drivers_words_show_it() {
     let scene = scene().await;

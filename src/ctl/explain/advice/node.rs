@@ -2,8 +2,9 @@
 
 use super::{Advice, Party, Situation};
 use crate::{
-    model::{Cause, PodSummary, Usage, annotation},
+    model::{Cause, Usage},
     sidecar::plan::Assessment,
+    sizing::{PodSummary, annotation},
 };
 
 const HURRY: &str = "Kubelet looks within two minutes, or at once when the pod changes. To hurry it, with no restart:";

@@ -2,7 +2,10 @@
 //!
 //! One Prometheus often holds several clusters, and any label may be what tells them apart.
 
-use crate::model::{Fingerprint, StatsError, VolumeStats};
+use crate::{
+    model::Fingerprint,
+    sizing::{StatsError, VolumeStats},
+};
 
 /// Two scrapes of one volume differ by what was written between them.
 const SAME_WITHIN: f64 = 0.02;

@@ -2,7 +2,10 @@
 //! nothing.
 
 use super::TemplateEdit;
-use crate::model::{Metadata, StatefulSet, Uid, json, manager::ownership::FIELD_MANAGER};
+use crate::{
+    model::{Uid, json},
+    sizing::{Metadata, StatefulSet, manager::ownership::FIELD_MANAGER},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

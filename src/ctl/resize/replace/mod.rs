@@ -24,7 +24,7 @@ use crate::{
         terminal::{self, output::some_of},
     },
     k8s::client::{ApiError, Retry},
-    model::{StatefulSet, units},
+    sizing::{StatefulSet, units},
 };
 use k8s_openapi::jiff::Timestamp;
 use manifest::Manifest;

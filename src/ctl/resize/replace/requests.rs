@@ -15,10 +15,8 @@ use crate::{
         terminal::output::some_of,
     },
     k8s::client::{ApiError, Raw, found},
-    model::{
-        Member, Metadata, ObjectKey, StatefulSet, Uid, annotation, json,
-        manager::ownership::FIELD_MANAGER,
-    },
+    model::{ObjectKey, Uid, json},
+    sizing::{Member, Metadata, StatefulSet, annotation, manager::ownership::FIELD_MANAGER},
 };
 use futures::TryStreamExt;
 use k8s_openapi::{

@@ -6,7 +6,8 @@ use super::{
 };
 use crate::{
     ctl::terminal::output::some_of,
-    model::{StatefulSet, Uid, json},
+    model::{Uid, json},
+    sizing::StatefulSet,
 };
 use serde_json::Value;
 

@@ -5,7 +5,8 @@ use crate::{
         cluster::route::Route,
         resize::{Options, Remark, plan::Edit},
     },
-    model::{Quantity, StatefulSet, json, parse::sizes::Sizes},
+    model::{Quantity, json},
+    sizing::{StatefulSet, parse::sizes::Sizes},
 };
 use serde_json::Value;
 use std::collections::BTreeMap;

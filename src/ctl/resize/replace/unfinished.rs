@@ -3,7 +3,8 @@
 use super::{manifest::Manifest, requests::Requests, saved::Folder};
 use crate::{
     ctl::{Error, cluster::Cluster},
-    model::{ObjectKey, annotation},
+    model::ObjectKey,
+    sizing::annotation,
 };
 use std::path::Path;
 

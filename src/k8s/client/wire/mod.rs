@@ -2,7 +2,6 @@
 
 mod claim;
 mod pod;
-mod related;
 mod status;
 mod stream;
 mod volume;
@@ -131,11 +130,11 @@ fn not_protobuf() -> ApiError {
     ApiError::Malformed("it is not in Kubernetes' protobuf encoding".into())
 }
 
-fn pair(entry: &proto::Entry) -> (String, String) {
+pub fn pair(entry: &proto::Entry) -> (String, String) {
     (lossy(&entry.key), lossy(&entry.value))
 }
 
-fn lossy(bytes: &[u8]) -> String {
+pub fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
@@ -146,7 +145,7 @@ fn lookup(entries: &[proto::Entry], key: &str) -> Option<String> {
         .map(|entry| lossy(&entry.value))
 }
 
-fn non_empty(text: String) -> Option<String> {
+pub fn non_empty(text: String) -> Option<String> {
     (!text.is_empty()).then_some(text)
 }
 
@@ -155,7 +154,7 @@ fn version(text: &str) -> Result<Version, ApiError> {
         .map_err(|_| ApiError::Malformed(format!("the resourceVersion {text:?} is not a number")))
 }
 
-fn storage(amounts: &[proto::Amount]) -> Result<Option<Quantity>, ApiError> {
+pub fn storage(amounts: &[proto::Amount]) -> Result<Option<Quantity>, ApiError> {
     let amount = amounts
         .iter()
         .find(|amount| amount.resource == "storage")

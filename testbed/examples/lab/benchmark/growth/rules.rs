@@ -1,10 +1,10 @@
 //! The shipped policy, and the formulas that its peers publish.
 
 use csi_resizer::{
-    autoscaler::policy::{ClaimSummary, Clock, ClusterSnapshot, Observations, Progress, Write},
-    model::{
-        Amounts, Claim, Metadata, Mount, Mounts, ObjectKey, PodSummary, StorageClass, VolumeStats,
-        annotation, in_tree,
+    model::{Claim, ObjectKey, in_tree},
+    sizing::{
+        Amounts, Metadata, Mount, Mounts, PodSummary, StorageClass, VolumeStats, annotation,
+        policy::{ClaimSummary, Clock, ClusterSnapshot, Observations, Progress, Write},
     },
 };
 use std::collections::BTreeMap;

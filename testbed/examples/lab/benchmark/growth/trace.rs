@@ -1,7 +1,7 @@
 //! Reads `SHAPE-SIZE.csv`: the bytes that a workload wants to hold, over time.
 
 use anyhow::{Context, Result, ensure};
-use csi_resizer::model::parse::sizes;
+use csi_resizer::sizing::parse::sizes;
 use std::path::Path;
 
 const HEADER: [&str; 2] = ["seconds", "wanted_bytes"];

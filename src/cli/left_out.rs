@@ -1,0 +1,59 @@
+//! Stands in for the subcommands of a feature that this build lacks.
+
+use super::Invocation;
+use clap::error::ErrorKind;
+
+fn refuse(word: &str, feature: &str) -> Result<Invocation, clap::Error> {
+    let why = format!(
+        "this build has no subcommand {word}, since it was made without the feature {feature}. Use the full image, or build with the default features\n"
+    );
+    Err(clap::Error::raw(ErrorKind::InvalidSubcommand, why))
+}
+
+#[cfg(not(feature = "autoscaler"))]
+pub mod autoscaler {
+    use super::{Invocation, refuse};
+
+    pub fn parse(_: Vec<std::ffi::OsString>) -> Result<Invocation, clap::Error> {
+        refuse("autoscaler", "autoscaler")
+    }
+}
+
+#[cfg(not(feature = "ctl"))]
+pub mod commands {
+    use super::{ErrorKind, Invocation, refuse};
+    use crate::cli::stray::COMMANDS;
+    use std::ffi::OsString;
+
+    pub fn answer_completion(_: &str, _: &[OsString]) -> Option<Invocation> {
+        None
+    }
+
+    /// A first word that is no flag is a subcommand, known or not, and never starts a sidecar.
+    pub fn lift_subcommand(words: &mut [OsString]) -> bool {
+        let is_word = |it: &OsString| !it.is_empty() && !it.to_string_lossy().starts_with('-');
+        let is_whole_flag = |it: &&OsString| !is_word(it) && it.to_string_lossy().contains('=');
+        let at = words.iter().take_while(is_whole_flag).count();
+        let is_known = |it: &OsString| COMMANDS.iter().any(|name| it == name);
+        let is_subcommand =
+            (words.get(at)).is_some_and(|it| is_known(it) || (at == 0 && is_word(it)));
+        if is_subcommand {
+            words[..=at].rotate_right(1);
+        }
+        is_subcommand
+    }
+
+    pub fn parse(_: bool, words: Vec<OsString>) -> Result<Invocation, clap::Error> {
+        match &*words
+            .first()
+            .map_or("status".into(), |it| it.to_string_lossy())
+        {
+            "version" => Ok(Invocation::version()),
+            word if COMMANDS.contains(&word) => refuse(word, "ctl"),
+            word => Err(clap::Error::raw(
+                ErrorKind::InvalidSubcommand,
+                format!("unknown subcommand {word:?}\n"),
+            )),
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! What the policy makes of a claim. Sizes are in bytes, and times in Unix seconds.
+
+use super::{DAY, Invalid, annotations::Margin, provider::Frequency};
+use crate::{model::ObjectKey, sizing::VolumeStats};
+
+/// A forecast beyond it is not worth telling.
+pub(super) const FORESEEABLE: i64 = 30 * DAY;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    NotEnrolled,
+    Enough,
+    NotMounted,
+    /// No pod can write to it.
+    ReadOnly,
+    /// A resize is unfinished.
+    Resizing,
+    /// None is fresh, and from after the last resize.
+    AwaitingSample,
+    Grow(Growth),
+    Blocked(Blocked),
+    Invalid(Invalid, Need),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Growth {
+    pub from: u64,
+    pub to: u64,
+    pub trigger: Trigger,
+    pub forecast: Option<Forecast>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Trigger {
+    Margin(Margin),
+    /// It would be full before a step at the margin took effect.
+    Rate,
+    Inodes(Margin),
+    MinSize,
+    /// The source of its StatefulSet asks for more than the stored template.
+    TemplateSize,
+    /// Another claim of its template is larger.
+    SameSize,
+    /// This pod crashes, and there is evidence that it is for lack of space.
+    CrashLoop(ObjectKey),
+    /// The provider has refused this size, so the request is lowered.
+    SizeRefused(u64),
+}
+
+/// How full a claim is, and how fast it fills.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Forecast {
+    pub sample: VolumeStats,
+    /// In bytes a second.
+    pub rate: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocked {
+    pub obstacle: Obstacle,
+    pub need: Need,
+    pub forecast: Option<Forecast>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Need {
+    #[default]
+    None,
+    /// Its annotations ask for a step, though the disk has room.
+    Wanted,
+    /// The disk is full, or soon will be.
+    Urgent,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    Ceiling(u64),
+    /// The quota's name, and the bytes that it has left.
+    Quota(String, u64),
+    /// The provider's changes are used up until then.
+    Spent(Frequency, i64),
+    /// The last change may take until then.
+    Busy(i64),
+    /// The provider grows it no further.
+    Largest(u64),
+    ResizeFailing(String),
+    NoStats(String),
+    /// The pod crashes, so there are no stats. With the command that would grow the claim by hand,
+    /// or why none would.
+    CrashLoop(ObjectKey, Result<String, Box<Obstacle>>),
+    /// With the file system's size.
+    SharedFileSystem(u64),
+    BlockVolume,
+    /// What is no larger than before our last step.
+    DidNotHelp(&'static str),
+    /// The file system has only this much, after someone else's resize.
+    DidNotFollow(u64),
+    /// By whom, and the way out.
+    Managed(String),
+    NotExpandable,
+    Refused(Refusal),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refusal {
+    /// The API server's words.
+    pub why: String,
+    /// It is about the request, and not about the autoscaler's permissions or an outage.
+    pub is_of_admission: bool,
+}
+
+impl Verdict {
+    /// Its name in metrics and JSON.
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::NotEnrolled => "NotEnrolled",
+            Self::Enough => "Enough",
+            Self::NotMounted => "NotMounted",
+            Self::ReadOnly => "ReadOnly",
+            Self::Resizing => "Resizing",
+            Self::AwaitingSample => "AwaitingSample",
+            Self::Grow(_) => "Growing",
+            Self::Blocked(blocked) => blocked.obstacle.as_str(),
+            Self::Invalid(..) => "InvalidAnnotation",
+        }
+    }
+
+    /// How much it matters that the claim is not growing.
+    pub fn unmet_need(&self) -> Need {
+        match self {
+            Self::Blocked(Blocked { need, .. }) | Self::Invalid(_, need) => *need,
+            _ => Need::None,
+        }
+    }
+}
+
+impl Blocked {
+    /// When it will be full, if that is urgent and only a rate shows it.
+    pub fn foreseen(&self, now: i64) -> Option<i64> {
+        let forecast = self
+            .current(now)
+            .filter(|it| it.sample.bytes.available > 0)?;
+        (forecast.full_at()).filter(|it| self.need == Need::Urgent && *it < now + FORESEEABLE)
+    }
+
+    pub(super) fn current(&self, now: i64) -> Option<Forecast> {
+        let is_measured = !matches!(
+            self.obstacle,
+            Obstacle::NoStats(_) | Obstacle::CrashLoop(..)
+        );
+        self.forecast
+            .filter(|it| is_measured && it.sample.is_fresh(now))
+    }
+}
+
+impl Trigger {
+    pub const NAMES: [&str; 8] = [
+        "Margin",
+        "Rate",
+        "Inodes",
+        "MinSize",
+        "TemplateSize",
+        "SameSize",
+        "CrashLoop",
+        "SizeRefused",
+    ];
+
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Margin(_) => "Margin",
+            Self::Rate => "Rate",
+            Self::Inodes(_) => "Inodes",
+            Self::MinSize => "MinSize",
+            Self::TemplateSize => "TemplateSize",
+            Self::SameSize => "SameSize",
+            Self::CrashLoop(_) => "CrashLoop",
+            Self::SizeRefused(_) => "SizeRefused",
+        }
+    }
+}
+
+impl Forecast {
+    /// `None` unless it is filling, or full.
+    pub fn full_at(&self) -> Option<i64> {
+        let VolumeStats { time, bytes, .. } = self.sample;
+        if bytes.available == 0 {
+            return Some(time);
+        }
+        let rate = self.rate.filter(|rate| *rate > 0.0)?;
+        Some(time.saturating_add((bytes.available as f64 / rate) as i64))
+    }
+
+    pub(super) fn is_full_by(&self, time: i64) -> bool {
+        self.full_at().is_some_and(|it| it < time)
+    }
+}
+
+impl Obstacle {
+    pub const CRASH_LOOP: &str = "CrashLoop";
+
+    /// Whether a person's larger request would be refused too.
+    pub fn refuses_anyone(&self) -> bool {
+        match self {
+            Self::Spent(..) | Self::Largest(_) => true,
+            Self::Refused(refusal) => refusal.is_of_admission,
+            Self::CrashLoop(_, Err(obstacle)) => obstacle.refuses_anyone(),
+            _ => false,
+        }
+    }
+
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Ceiling(_) => "Ceiling",
+            Self::Quota(..) => "Quota",
+            Self::Spent(..) | Self::Busy(_) | Self::Largest(_) => "ProviderLimit",
+            Self::ResizeFailing(_) => "ResizeFailing",
+            Self::NoStats(_) => "NoFigures",
+            Self::CrashLoop(..) => Self::CRASH_LOOP,
+            Self::SharedFileSystem(_) => "SharedFileSystem",
+            Self::BlockVolume => "BlockVolume",
+            Self::DidNotHelp(_) | Self::DidNotFollow(_) => "DidNotHelp",
+            Self::Managed(_) => "Managed",
+            Self::NotExpandable => "NotExpandable",
+            Self::Refused(_) => "Refused",
+        }
+    }
+}
