@@ -9,6 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Result};
 use std::sync::Arc;
+use strum::VariantNames;
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -31,7 +32,7 @@ impl Metrics {
             "Requests that the autoscaler has raised.",
         );
         let steps = registry.register(IntCounterVec::new(steps, &["reason"])?)?;
-        for reason in Trigger::NAMES {
+        for reason in Trigger::VARIANTS {
             steps.with_label_values(&[reason]);
         }
         let added = Opts::new(

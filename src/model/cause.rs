@@ -5,7 +5,7 @@ use super::wording;
 use crate::model::{Code, Failure, Operation};
 
 /// Its name is in `status -o json` and in the metrics.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Cause {
     SizeLimit,
     /// The provider limits how often a volume, or the account, may be changed.
@@ -61,26 +61,7 @@ impl Cause {
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::SizeLimit => "SizeLimit",
-            Self::RateLimit => "RateLimit",
-            Self::Quota => "Quota",
-            Self::InUse => "InUse",
-            Self::Snapshots => "Snapshots",
-            Self::NotFound => "NotFound",
-            Self::Credentials => "Credentials",
-            Self::InvalidParameter => "InvalidParameter",
-            Self::Busy => "Busy",
-            Self::Timeout => "Timeout",
-            Self::Unsupported => "Unsupported",
-            Self::Secret => "Secret",
-            Self::ApiServer => "ApiServer",
-            Self::FeatureGate => "FeatureGate",
-            Self::ReadOnly => "ReadOnly",
-            Self::CachingMode => "CachingMode",
-            Self::AlreadyLarger => "AlreadyLarger",
-            Self::Unknown => "Unknown",
-        }
+        self.into()
     }
 
     /// Whether a smaller request might succeed.
@@ -190,7 +171,7 @@ mod tests {
 
     fn failure(code: &str, message: &str) -> Failure {
         Failure::Rpc {
-            code: Code::parse(code).unwrap(),
+            code: code.parse().ok().unwrap(),
             message: text::tidy(message),
         }
     }

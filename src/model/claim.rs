@@ -90,42 +90,24 @@ pub struct ResizeStatus {
     pub node_expansion_not_required: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::AsRefStr, strum::EnumString)]
 pub enum ResizeState {
     ControllerResizeInProgress,
+    /// Before Kubernetes 1.31 the infeasible states were called failed.
+    #[strum(
+        to_string = "ControllerResizeInfeasible",
+        serialize = "ControllerResizeFailed"
+    )]
     ControllerResizeInfeasible,
     NodeResizePending,
     NodeResizeInProgress,
+    #[strum(to_string = "NodeResizeInfeasible", serialize = "NodeResizeFailed")]
     NodeResizeInfeasible,
+    #[strum(default, transparent)]
     Unknown(String),
 }
 
 impl ResizeState {
-    pub fn parse(name: &str) -> Self {
-        match name {
-            "ControllerResizeInProgress" => Self::ControllerResizeInProgress,
-            // Before Kubernetes 1.31 the infeasible states were called failed.
-            "ControllerResizeInfeasible" | "ControllerResizeFailed" => {
-                Self::ControllerResizeInfeasible
-            }
-            "NodeResizePending" => Self::NodeResizePending,
-            "NodeResizeInProgress" => Self::NodeResizeInProgress,
-            "NodeResizeInfeasible" | "NodeResizeFailed" => Self::NodeResizeInfeasible,
-            other => Self::Unknown(other.into()),
-        }
-    }
-
-    pub fn as_str(&self) -> &str {
-        match self {
-            Self::ControllerResizeInProgress => "ControllerResizeInProgress",
-            Self::ControllerResizeInfeasible => "ControllerResizeInfeasible",
-            Self::NodeResizePending => "NodeResizePending",
-            Self::NodeResizeInProgress => "NodeResizeInProgress",
-            Self::NodeResizeInfeasible => "NodeResizeInfeasible",
-            Self::Unknown(name) => name,
-        }
-    }
-
     pub fn is_at_controller(&self) -> bool {
         matches!(
             self,
@@ -154,31 +136,13 @@ pub struct Modification {
     pub state: ModifyState,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::AsRefStr, strum::EnumString)]
 pub enum ModifyState {
     Pending,
     InProgress,
     Infeasible,
+    #[strum(default, transparent)]
     Unknown(String),
-}
-
-impl ModifyState {
-    pub fn parse(name: &str) -> Self {
-        let known = [Self::Pending, Self::InProgress, Self::Infeasible];
-        known
-            .into_iter()
-            .find(|state| state.as_str() == name)
-            .unwrap_or_else(|| Self::Unknown(name.into()))
-    }
-
-    pub fn as_str(&self) -> &str {
-        match self {
-            Self::Pending => "Pending",
-            Self::InProgress => "InProgress",
-            Self::Infeasible => "Infeasible",
-            Self::Unknown(name) => name,
-        }
-    }
 }
 
 /// New values for either half of a claim's status, or for both in one write.

@@ -1,6 +1,6 @@
 //! The claim conditions that expansion and modification own.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 pub enum ConditionKind {
     Resizing,
     FileSystemResizePending,
@@ -11,29 +11,8 @@ pub enum ConditionKind {
 }
 
 impl ConditionKind {
-    pub fn parse(name: &str) -> Option<Self> {
-        use ConditionKind::*;
-        [
-            Resizing,
-            FileSystemResizePending,
-            ControllerResizeError,
-            NodeResizeError,
-            ModifyingVolume,
-            ModifyVolumeError,
-        ]
-        .into_iter()
-        .find(|kind| kind.as_str() == name)
-    }
-
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Resizing => "Resizing",
-            Self::FileSystemResizePending => "FileSystemResizePending",
-            Self::ControllerResizeError => "ControllerResizeError",
-            Self::NodeResizeError => "NodeResizeError",
-            Self::ModifyingVolume => "ModifyingVolume",
-            Self::ModifyVolumeError => "ModifyVolumeError",
-        }
+        self.into()
     }
 
     pub fn is_about_size(self) -> bool {

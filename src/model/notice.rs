@@ -1,10 +1,10 @@
 //! What the resizer tells users, in events.
 
 use super::{Claim, ObjectKey, Uid};
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 /// An event's `reason`. Operators match on these names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 pub enum Reason {
     Resizing,
     FileSystemResizeRequired,
@@ -37,25 +37,6 @@ impl Reason {
             message: message.into(),
             marks: Vec::new(),
         }
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Resizing => "Resizing",
-            Self::FileSystemResizeRequired => "FileSystemResizeRequired",
-            Self::VolumeResizeSuccessful => "VolumeResizeSuccessful",
-            Self::VolumeResizeFailed => "VolumeResizeFailed",
-            Self::VolumeModify => "VolumeModify",
-            Self::VolumeModifySuccessful => "VolumeModifySuccessful",
-            Self::VolumeModifyFailed => "VolumeModifyFailed",
-            Self::VolumeModifyCanceled => "VolumeModifyCanceled",
-            Self::LeaderElection => "LeaderElection",
-            Self::VolumeAutoscaled => "VolumeAutoscaled",
-            Self::VolumeCannotGrow => "VolumeCannotGrow",
-            Self::InvalidAnnotation => "InvalidAnnotation",
-        })
     }
 }
 

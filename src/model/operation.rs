@@ -3,7 +3,8 @@
 use super::{Notice, Reason};
 use std::ops::{Index, IndexMut};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Operation {
     Expand,
     Modify,
@@ -13,10 +14,7 @@ impl Operation {
     pub const BOTH: [Self; 2] = [Self::Expand, Self::Modify];
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Expand => "expand",
-            Self::Modify => "modify",
-        }
+        self.into()
     }
 
     /// The reason of the Warning events about it.

@@ -208,7 +208,7 @@ pub fn codes(message: &str) -> impl Iterator<Item = Code> {
     message
         .split(RPC_ERROR)
         .skip(1)
-        .filter_map(|rest| Code::parse(rest.split(' ').next()?))
+        .filter_map(|rest| rest.split(' ').next()?.parse().ok())
 }
 
 /// Whether a message says that something timed out or was cancelled, whatever else it says.

@@ -26,7 +26,7 @@ pub struct Amounts {
 }
 
 /// Why a claim has no sample.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 pub enum StatsError {
     NotMounted,
     BlockVolume,
@@ -153,16 +153,7 @@ impl StatsError {
 
     /// Its name in JSON.
     pub fn as_str(&self) -> &'static str {
-        match self {
-            Self::NotMounted => "NotMounted",
-            Self::BlockVolume => "BlockVolume",
-            Self::NoStatistics => "NoStatistics",
-            Self::Inconsistent => "Inconsistent",
-            Self::BeforeResize => "BeforeResize",
-            Self::Ambiguous => "Ambiguous",
-            Self::NodeFailed(_) => "NodeFailed",
-            Self::Forbidden(_) => "Forbidden",
-        }
+        self.into()
     }
 }
 

@@ -81,7 +81,7 @@ pub fn claim(claim: &Claim) -> Bytes {
     };
     let underway = |it: &Modification| proto::claim::Modification {
         target: it.target.clone(),
-        status: it.state.as_str().into(),
+        status: it.state.as_ref().into(),
     };
     let mark = resize
         .node_expansion_not_required
@@ -117,7 +117,7 @@ pub fn claim(claim: &Claim) -> Bytes {
             allocated_resource_statuses: resize
                 .state
                 .iter()
-                .map(|it| entry("storage", it.as_str()))
+                .map(|it| entry("storage", it.as_ref()))
                 .collect(),
             current_volume_attributes_class_name: modify.current.clone().unwrap_or_default(),
             modify_volume_status: modify.underway.as_ref().map(underway),
@@ -172,7 +172,7 @@ pub fn patch_claim(Claim { resize, modify, .. }: &mut Claim, patch: &Value) {
     set(
         &mut resize.state,
         status["allocatedResourceStatuses"].get("storage"),
-        |it| it.as_str().map(ResizeState::parse),
+        |it| it.as_str().map(ResizeState::from),
     );
     let mark = patch["metadata"]["annotations"].get(annotation::NODE_EXPANSION_NOT_REQUIRED);
     set(
@@ -189,7 +189,7 @@ pub fn patch_claim(Claim { resize, modify, .. }: &mut Claim, patch: &Value) {
         &mut modify.underway,
         status.get("modifyVolumeStatus"),
         |it| {
-            let state = ModifyState::parse(it["status"].as_str()?);
+            let state = ModifyState::from(it["status"].as_str()?);
             Some(Modification {
                 target: text(&it["targetVolumeAttributesClassName"]).into(),
                 state,
@@ -197,7 +197,7 @@ pub fn patch_claim(Claim { resize, modify, .. }: &mut Claim, patch: &Value) {
         },
     );
     for item in items(&status["conditions"]) {
-        let kind = ConditionKind::parse(text(&item["type"])).unwrap();
+        let kind: ConditionKind = text(&item["type"]).parse().ok().unwrap();
         let conditions = if kind.is_about_size() {
             &mut resize.conditions
         } else {

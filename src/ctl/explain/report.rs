@@ -55,7 +55,7 @@ pub struct Report {
     pub hopeless: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
 pub enum State {
     Unbound,
     NotExpandable,
@@ -88,7 +88,9 @@ pub struct Advice {
     pub plainly: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Party {
     Driver,
     Node,
@@ -167,10 +169,10 @@ impl Report {
         if let Some(words) = self.advice.plainly {
             return Some(words.into());
         }
-        let party = self.advice.waiting_for?.as_str();
+        let party = self.advice.waiting_for?;
         Some(match &self.advice.subject {
             Some(subject) => format!("{party} {subject}"),
-            None => party.into(),
+            None => party.to_string(),
         })
     }
 
@@ -179,37 +181,11 @@ impl Report {
     }
 }
 
-impl Party {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Driver => "driver",
-            Self::Node => "node",
-            Self::Pod => "pod",
-            Self::Class => "class",
-            Self::Leader => "leader",
-            Self::User => "user",
-        }
-    }
-}
-
-impl Serialize for Party {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
-    }
-}
-
 impl State {
     pub fn as_str(self) -> &'static str {
         match self {
-            Self::Unbound => "Unbound",
-            Self::NotExpandable => "NotExpandable",
-            Self::NotRequested => "NotRequested",
-            Self::Unfinished(stage) => stage.as_str(),
-            Self::CrashLoop => "CrashLoop",
-            Self::CannotGrow => "CannotGrow",
-            Self::FileSystemSmaller => "FileSystemSmaller",
-            Self::NotAutoscaled => "NotAutoscaled",
-            Self::Done => "Done",
+            Self::Unfinished(stage) => stage.into(),
+            other => other.into(),
         }
     }
 }

@@ -79,7 +79,7 @@ pub(super) async fn wait(cluster: &Cluster, options: &Options) -> Result<ExitCod
         Some(output) => {
             let reports: Vec<_> = ending.standings.iter().map(|it| &it.report).collect();
             let result =
-                json!({"result": ending.outcome.as_str(), "items": reports, "error": ending.error});
+                json!({"result": ending.outcome.as_ref(), "items": reports, "error": ending.error});
             output::print_document(&result, output)?;
         }
         None if ending.outcome == Outcome::Done => {}
@@ -100,7 +100,7 @@ pub struct Waiter<'a> {
     pub shows_progress: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::AsRefStr)]
 pub enum Outcome {
     Done,
     Infeasible,
@@ -253,16 +253,6 @@ impl Waiter<'_> {
         if self.shows_progress {
             let lines = looks.standings.iter().map(Standing::line).collect();
             looks.progress.show(lines, last).ok();
-        }
-    }
-}
-
-impl Outcome {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Done => "Done",
-            Self::Infeasible => "Infeasible",
-            Self::TimedOut => "TimedOut",
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::{
 use k8s_openapi::jiff::Timestamp;
 use prometheus::{Histogram, IntCounter};
 use std::sync::Arc;
+use strum::VariantArray;
 use tokio::time::Instant;
 
 /// One driver's series.
@@ -174,7 +175,7 @@ pub fn sample_claims(metrics: &Metrics, driver: &str, cache: &Cache, rules: &Rul
     };
     for operation in Operation::BOTH {
         // Each series exists even at zero.
-        for stage in Stage::ALL {
+        for stage in Stage::VARIANTS.iter().copied() {
             gauges(operation, stage);
         }
     }

@@ -65,7 +65,7 @@ fn resize(patch: &mut Value, old: &ResizeStatus, new: &ResizeStatus) {
     }
     if new.state != old.state {
         patch["status"]["allocatedResourceStatuses"]["storage"] =
-            json!(new.state.as_ref().map(ResizeState::as_str));
+            json!(new.state.as_ref().map(ResizeState::as_ref));
     }
     if new.node_expansion_not_required != old.node_expansion_not_required {
         let value = json!(new.node_expansion_not_required.then_some("true"));
@@ -80,7 +80,7 @@ fn modify(patch: &mut Value, old: &ModifyStatus, new: &ModifyStatus) {
     if new.underway != old.underway {
         let underway = new.underway.as_ref();
         let underway = underway.map(
-            |it| json!({"status": it.state.as_str(), "targetVolumeAttributesClassName": it.target}),
+            |it| json!({"status": it.state.as_ref(), "targetVolumeAttributesClassName": it.target}),
         );
         patch["status"]["modifyVolumeStatus"] = json!(underway);
     }

@@ -17,6 +17,7 @@ use std::{
     },
     task::{Context, Poll},
 };
+use strum::VariantArray;
 use tonic::body::Body;
 use tower::{BoxError, Service};
 
@@ -89,6 +90,6 @@ pub fn local_cause(status: &tonic::Status) -> String {
 pub fn code(code: tonic::Code) -> Code {
     let position = usize::try_from(i32::from(code) - 1).ok();
     position
-        .and_then(|position| Code::ALL.get(position).copied())
+        .and_then(|position| Code::VARIANTS.get(position).copied())
         .unwrap_or(Code::Unknown)
 }

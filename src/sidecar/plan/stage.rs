@@ -8,7 +8,7 @@ use crate::model::{
     VolumeEdit, is_refusal, wording,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
 pub enum Stage {
     /// No resizer has taken it up yet.
     Queued,
@@ -42,37 +42,8 @@ pub struct Assessment {
 }
 
 impl Stage {
-    pub const ALL: [Self; 11] = {
-        use Stage::*;
-        [
-            Queued,
-            InProgress,
-            Retrying,
-            InUse,
-            Infeasible,
-            ClassMissing,
-            NodePending,
-            NodeFailing,
-            NodeInfeasible,
-            Blocked,
-            Unsupported,
-        ]
-    };
-
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Queued => "Queued",
-            Self::InProgress => "InProgress",
-            Self::Retrying => "Retrying",
-            Self::InUse => "InUse",
-            Self::Infeasible => "Infeasible",
-            Self::ClassMissing => "ClassMissing",
-            Self::NodePending => "NodePending",
-            Self::NodeFailing => "NodeFailing",
-            Self::NodeInfeasible => "NodeInfeasible",
-            Self::Blocked => "Blocked",
-            Self::Unsupported => "Unsupported",
-        }
+        self.into()
     }
 }
 
@@ -135,7 +106,7 @@ impl Assessment {
                 claim.modify.conditions.get(ModifyVolumeError),
             ),
         };
-        let code = error.and_then(|error| Code::parse(&error.reason));
+        let code = error.and_then(|error| error.reason.parse().ok());
         let failure = error.map(|error| after_failure(operation, code, &error.message));
         let is_in_use = match failure {
             Some((_, Cause::Unknown)) => {

@@ -3,8 +3,8 @@
 use super::{annotations::keep, bytes, packed::PackedHistory, quantity};
 use crate::{
     model::{
-        Cause, Claim, Code, Condition, ConditionKind, ModifyState, ModifyStatus, Quantity,
-        ResizeState, Uid, Version, text,
+        Cause, Claim, Condition, ConditionKind, ModifyState, ModifyStatus, Quantity, ResizeState,
+        Uid, Version, text,
     },
     sizing::{
         History, LastStep, Lineage, Metadata, annotation, guard,
@@ -199,7 +199,7 @@ fn progress(claim: &Claim) -> Progress {
         )
     });
     let is_too_large = |error: &Condition| {
-        let cause = Cause::of(Code::parse(&error.reason), &error.message);
+        let cause = Cause::of(error.reason.parse().ok(), &error.message);
         error.kind == ConditionKind::ControllerResizeError
             && resize.allocated == Some(claim.request)
             && cause.may_be_about_size()
@@ -211,7 +211,7 @@ fn progress(claim: &Claim) -> Progress {
     match (error, infeasible) {
         _ if !is_resizing && !is_modifying => Progress::Settled,
         (Some(error), _) => failing(&error.message),
-        (None, Some(state)) => failing(state.as_str()),
+        (None, Some(state)) => failing(state.as_ref()),
         (None, None) if claim.awaits_node() => Progress::AtNode,
         (None, None) => Progress::AtController,
     }

@@ -6,7 +6,7 @@ use crate::{model::ObjectKey, sizing::VolumeStats};
 /// A forecast beyond it is not worth telling.
 pub(super) const FORESEEABLE: i64 = 30 * DAY;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 pub enum Verdict {
     NotEnrolled,
     Enough,
@@ -17,8 +17,10 @@ pub enum Verdict {
     Resizing,
     /// None is fresh, and from after the last resize.
     AwaitingSample,
+    #[strum(to_string = "Growing")]
     Grow(Growth),
     Blocked(Blocked),
+    #[strum(to_string = "InvalidAnnotation")]
     Invalid(Invalid, Need),
 }
 
@@ -30,7 +32,7 @@ pub struct Growth {
     pub forecast: Option<Forecast>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Trigger {
     Margin(Margin),
     /// It would be full before a step at the margin took effect.
@@ -72,18 +74,22 @@ pub enum Need {
     Urgent,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 pub enum Obstacle {
     Ceiling(u64),
     /// The quota's name, and the bytes that it has left.
     Quota(String, u64),
     /// The provider's changes are used up until then.
+    #[strum(to_string = "ProviderLimit")]
     Spent(Frequency, i64),
     /// The last change may take until then.
+    #[strum(to_string = "ProviderLimit")]
     Busy(i64),
     /// The provider grows it no further.
+    #[strum(to_string = "ProviderLimit")]
     Largest(u64),
     ResizeFailing(String),
+    #[strum(to_string = "NoFigures")]
     NoStats(String),
     /// The pod crashes, so there are no stats. With the command that would grow the claim by hand,
     /// or why none would.
@@ -94,6 +100,7 @@ pub enum Obstacle {
     /// What is no larger than before our last step.
     DidNotHelp(&'static str),
     /// The file system has only this much, after someone else's resize.
+    #[strum(to_string = "DidNotHelp")]
     DidNotFollow(u64),
     /// By whom, and the way out.
     Managed(String),
@@ -113,15 +120,8 @@ impl Verdict {
     /// Its name in metrics and JSON.
     pub fn as_str(&self) -> &'static str {
         match self {
-            Self::NotEnrolled => "NotEnrolled",
-            Self::Enough => "Enough",
-            Self::NotMounted => "NotMounted",
-            Self::ReadOnly => "ReadOnly",
-            Self::Resizing => "Resizing",
-            Self::AwaitingSample => "AwaitingSample",
-            Self::Grow(_) => "Growing",
-            Self::Blocked(blocked) => blocked.obstacle.as_str(),
-            Self::Invalid(..) => "InvalidAnnotation",
+            Self::Blocked(blocked) => (&blocked.obstacle).into(),
+            other => other.into(),
         }
     }
 
@@ -154,28 +154,8 @@ impl Blocked {
 }
 
 impl Trigger {
-    pub const NAMES: [&str; 8] = [
-        "Margin",
-        "Rate",
-        "Inodes",
-        "MinSize",
-        "TemplateSize",
-        "SameSize",
-        "CrashLoop",
-        "SizeRefused",
-    ];
-
     pub fn as_str(&self) -> &'static str {
-        match self {
-            Self::Margin(_) => "Margin",
-            Self::Rate => "Rate",
-            Self::Inodes(_) => "Inodes",
-            Self::MinSize => "MinSize",
-            Self::TemplateSize => "TemplateSize",
-            Self::SameSize => "SameSize",
-            Self::CrashLoop(_) => "CrashLoop",
-            Self::SizeRefused(_) => "SizeRefused",
-        }
+        self.into()
     }
 }
 
@@ -205,23 +185,6 @@ impl Obstacle {
             Self::Refused(refusal) => refusal.is_of_admission,
             Self::CrashLoop(_, Err(obstacle)) => obstacle.refuses_anyone(),
             _ => false,
-        }
-    }
-
-    pub fn as_str(&self) -> &'static str {
-        match self {
-            Self::Ceiling(_) => "Ceiling",
-            Self::Quota(..) => "Quota",
-            Self::Spent(..) | Self::Busy(_) | Self::Largest(_) => "ProviderLimit",
-            Self::ResizeFailing(_) => "ResizeFailing",
-            Self::NoStats(_) => "NoFigures",
-            Self::CrashLoop(..) => Self::CRASH_LOOP,
-            Self::SharedFileSystem(_) => "SharedFileSystem",
-            Self::BlockVolume => "BlockVolume",
-            Self::DidNotHelp(_) | Self::DidNotFollow(_) => "DidNotHelp",
-            Self::Managed(_) => "Managed",
-            Self::NotExpandable => "NotExpandable",
-            Self::Refused(_) => "Refused",
         }
     }
 }

@@ -8,6 +8,7 @@ use csi_resizer::{
 use http_body_util::{BodyExt, Full};
 use prost::Message;
 use proto::{Capabilities, ControllerRpc, NodeRpc, PluginService, capabilities};
+use strum::VariantArray;
 use tonic::body::Body;
 
 #[allow(dead_code)]
@@ -76,7 +77,11 @@ pub fn reply(answer: Answer) -> http::Response<Body> {
         } => match failure {
             Failure::TooSmall { answer, .. } => expanded(answer, false),
             Failure::Rpc { code, message } => {
-                let number = Code::ALL.iter().position(|known| *known == code).unwrap() + 1;
+                let number = Code::VARIANTS
+                    .iter()
+                    .position(|known| *known == code)
+                    .unwrap()
+                    + 1;
                 tonic::Status::new((number as i32).into(), message).into_http()
             }
             Failure::Unsent(_) => unreachable!(),

@@ -4,8 +4,8 @@ use super::{Decode, Identity, lookup, lossy, non_empty, proto, storage, version}
 use crate::{
     k8s::client::ApiError,
     model::{
-        Claim, Condition, ConditionKind, Conditions, Modification, ModifyState, ModifyStatus,
-        ObjectKey, ResizeState, ResizeStatus, Uid, annotation,
+        Claim, Condition, Conditions, Modification, ModifyState, ModifyStatus, ObjectKey,
+        ResizeState, ResizeStatus, Uid, annotation,
     },
 };
 use bytes::Bytes;
@@ -61,7 +61,7 @@ impl Decode for Claim {
             resize: ResizeStatus {
                 capacity: storage(&status.capacity)?.unwrap_or_default(),
                 allocated: storage(&status.allocated_resources)?,
-                state: state.as_deref().map(ResizeState::parse),
+                state: state.as_deref().map(ResizeState::from),
                 conditions: Conditions(about_size),
                 node_expansion_not_required: lookup(
                     &meta.annotations,
@@ -72,7 +72,7 @@ impl Decode for Claim {
             modify: ModifyStatus {
                 current: non_empty(take(&mut status.current_volume_attributes_class_name)),
                 underway: underway.map(|it| Modification {
-                    state: ModifyState::parse(&it.status),
+                    state: ModifyState::from(it.status.as_str()),
                     target: it.target,
                 }),
                 conditions: Conditions(about_class),
@@ -88,7 +88,7 @@ impl Decode for Claim {
 
 fn condition(condition: &proto::claim::Condition) -> Option<Condition> {
     Some(Condition {
-        kind: ConditionKind::parse(std::str::from_utf8(&condition.r#type).ok()?)?,
+        kind: std::str::from_utf8(&condition.r#type).ok()?.parse().ok()?,
         is_true: condition.status == "True",
         reason: lossy(&condition.reason),
         message: lossy(&condition.message),

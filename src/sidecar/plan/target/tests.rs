@@ -17,7 +17,7 @@ fn target(state: &str, [r, c, a, v]: [i64; 4], given: &str) -> String {
     let (mut claim, mut volume) = pair("data", c);
     (claim.request, volume.capacity) = (gib(r), gib(v));
     claim.resize.allocated = (a > 0).then(|| gib(a));
-    claim.resize.state = (state != "none").then(|| ResizeState::parse(state));
+    claim.resize.state = (state != "none").then(|| ResizeState::from(state));
     if given.contains("pending") {
         claim
             .resize
