@@ -1,10 +1,10 @@
 //! What the parts of one Term share, and the review that finds the claims with something to do.
 
-use super::{inventory::Inventory, metrics::Metrics};
+use super::{dial::NewDial, inventory::Inventory, metrics::Metrics};
 use crate::{
     autoscaler::AutoscalerSettings,
     k8s::{
-        client::{ApiError, Client, Connect},
+        client::{ApiError, Client},
         election::{Host, Term},
         events::Events,
     },
@@ -45,7 +45,7 @@ pub struct Autoscaler {
     pub(super) settings: AutoscalerSettings,
     pub(super) host: Host,
     pub(super) client: Client,
-    pub(super) kubelets: Connect,
+    pub(super) kubelets: NewDial,
     pub(super) telemetry: Telemetry,
     pub(super) metrics: Metrics,
 }
@@ -55,7 +55,7 @@ impl Autoscaler {
         settings: AutoscalerSettings,
         host: Host,
         client: Client,
-        kubelets: Connect,
+        kubelets: NewDial,
         telemetry: Telemetry,
     ) -> prometheus::Result<Self> {
         Ok(Self {

@@ -5,6 +5,7 @@
 
 mod context;
 mod inventory;
+mod kubelets;
 mod metrics;
 mod poll;
 mod reconcile;
@@ -14,11 +15,12 @@ mod wake;
 mod watches;
 
 pub use context::Autoscaler;
+pub use kubelets::dial;
 pub use settings::AutoscalerSettings;
 
 use crate::{
     k8s::{
-        client::{ConfigError, config::KubeletTrust},
+        client::ConfigError,
         election::{Elected, Election, Host, Term},
         service::{self, Fatal},
     },
@@ -57,7 +59,7 @@ pub async fn run(settings: AutoscalerSettings) -> Result<(), Fatal> {
             "Asking kubelets through the API server, since there is no --kubelet-service-account"
         );
     }
-    let kubelets = connected.kubelets(trust);
+    let kubelets = dial::over_tls(connected.configuration, trust);
     let autoscaler = Autoscaler::new(
         settings,
         Host::current(),
@@ -70,16 +72,16 @@ pub async fn run(settings: AutoscalerSettings) -> Result<(), Fatal> {
     Ok(())
 }
 
-fn kubelet_trust(settings: &AutoscalerSettings) -> Result<KubeletTrust, ConfigError> {
+fn kubelet_trust(settings: &AutoscalerSettings) -> Result<dial::Trust, ConfigError> {
     if settings.kubelet_insecure_tls && settings.kubelet_service_account.is_some() {
         warn!(
             "Kubelets' certificates are not verified, so whoever answers at a node's address gets the token, and is believed"
         );
-        return Ok(KubeletTrust::Anyone);
+        return Ok(dial::Trust::Anyone);
     }
     match &settings.kubelet_ca {
-        None => Ok(KubeletTrust::ClusterCa),
-        Some(path) => certificates(path).map(KubeletTrust::Ca).map_err(|error| {
+        None => Ok(dial::Trust::ClusterCa),
+        Some(path) => certificates(path).map(dial::Trust::Ca).map_err(|error| {
             ConfigError(format!(
                 "--kubelet-certificate-authority {}: {error}",
                 path.display()

@@ -1,11 +1,16 @@
 //! Asks kubelets for their volume stats. Each node is asked on its own, so none holds up another.
 
-use super::{context::Context, inventory::Mounted};
+use super::{
+    context::Context,
+    dial::Unreached,
+    inventory::Mounted,
+    kubelets::{Kubelets, Token},
+};
 use crate::{
     model::ObjectKey,
     sizing::{
         StatsError,
-        read::kubelet::{self, Kubelets, Summary, Token},
+        read::kubelet::{self, Summary},
     },
     telemetry::Check,
 };
@@ -33,7 +38,7 @@ const HASTE: u32 = 6;
 
 type Node = ArcStr;
 /// `None` is through the API server, which shows kubelets no token of ours.
-type Route = Option<Result<Kubelets, String>>;
+type Route = Option<Result<Kubelets, Unreached>>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Occasion {
@@ -226,7 +231,7 @@ async fn ask(
             summary => summary,
         };
     };
-    let kubelets = kubelets.map_err(|why| kubelet::failed(node, &why))?;
+    let kubelets = kubelets.map_err(|why| kubelet::failed(node, &why.to_string()))?;
     let known = context
         .inventory
         .lock()

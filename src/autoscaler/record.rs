@@ -130,7 +130,7 @@ fn topic(verdict: &Verdict) -> Option<Fingerprint> {
         Verdict::Blocked(blocked) => {
             let detail = match &blocked.obstacle {
                 Obstacle::Ceiling(ceiling) => Fingerprint::of(ceiling),
-                Obstacle::Managed(way_out) => Fingerprint::of(way_out),
+                Obstacle::Managed(way_out, command) => Fingerprint::of((way_out, command)),
                 _ => Fingerprint::default(),
             };
             Some(Fingerprint::of((verdict.as_str(), blocked.need, detail)))

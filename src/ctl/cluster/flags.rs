@@ -3,7 +3,7 @@
 use crate::{
     ctl::guard::INSTALL,
     k8s::client::config::{ConfigSource, Impersonation},
-    sizing::{parse, shell::quote},
+    sizing::{parse, policy::Verdict, shell::quote},
 };
 use std::path::PathBuf;
 
@@ -48,12 +48,9 @@ impl ClusterFlags {
         }
     }
 
-    /// As [`Self::suggest`], for a message that may end in `run: COMMAND`.
-    pub fn suggest_in(&self, message: &str) -> String {
-        match message.rsplit_once(" run: ") {
-            Some((words, command)) => format!("{words} run: {}", self.suggest(command)),
-            None => message.into(),
-        }
+    /// In words, with any command as [`Self::suggest`] makes it.
+    pub fn tell(&self, verdict: &Verdict, now: i64) -> Option<String> {
+        verdict.message_with(now, |command| self.suggest(command))
     }
 
     /// Makes a command that begins with `kubectl` or `csi-resizer` act on this cluster as this

@@ -298,9 +298,8 @@ impl<'a> Meter<'a> {
             }
             // The autoscaler has had its first tries, unless only this user cannot reach the node.
             let is_own_failure = reading.as_ref().is_err_and(StatsError::is_of_asking);
-            if measured.seen.misses > 0 && !is_own_failure && facts.should_have_stats(key, claim) {
-                measured.seen.misses = u8::MAX;
-            }
+            measured.seen.are_known_to_be_late =
+                !is_own_failure && facts.should_have_stats(key, claim);
             (measured.reading, measured.node) = (reading, node);
         }
         facts.measured = all;

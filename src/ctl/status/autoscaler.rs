@@ -33,7 +33,7 @@ pub fn add(report: &mut Report, item: &Item, room: &Room, facts: &Facts, flags: 
     let absence = facts
         .why_no_autoscaler(item.key.namespace())
         .filter(|_| item.is_enrolled());
-    let message = verdict.map(|it| flags.suggest_in(&describe(it, item)));
+    let message = verdict.map(|it| describe(it, item, flags));
     let report_has_command = report.advice.command.is_some();
     let mut tell = |label, text: String| report.details.push((label, text::printable(&text)));
     // What stops an autoscaler would only distract from the way to grow a full claim without one.
@@ -117,7 +117,7 @@ fn steps(claim: &ClaimSummary) -> Vec<PastStep> {
     }
 }
 
-fn describe(verdict: &Verdict, item: &Item) -> String {
+fn describe(verdict: &Verdict, item: &Item, flags: &ClusterFlags) -> String {
     let plain = match verdict {
         Verdict::NotMounted => "It waits until a pod mounts the PVC.",
         Verdict::ReadOnly => "It leaves the PVC alone, since no pod can write to it.",
@@ -128,5 +128,7 @@ fn describe(verdict: &Verdict, item: &Item) -> String {
     let ceiling = item
         .ceiling
         .map(|it| format!(" The ceiling is {}.", it.typed()));
-    (verdict.message(item.now)).unwrap_or(format!("{plain}{}", ceiling.unwrap_or_default()))
+    flags
+        .tell(verdict, item.now)
+        .unwrap_or(format!("{plain}{}", ceiling.unwrap_or_default()))
 }

@@ -110,7 +110,9 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
     let mut troubled: HashSet<_> = misplaced.keys().cloned().collect();
     let mut under_table = BTreeMap::<_, Vec<_>>::new();
     for item in meter::items(facts) {
-        if autoscaler::is_blocked(&item, facts) || neglect::reason(&item, facts).is_some() {
+        if autoscaler::is_blocked(&item, facts)
+            || neglect::reason(&item, facts, &cluster.flags).is_some()
+        {
             troubled.insert(item.key.clone());
         }
         if let Some(why) = fullness::why_unknown(&item).filter(|_| item.crash_loop.is_none()) {
@@ -304,17 +306,19 @@ fn add_stats(
         State::CrashLoop | State::FileSystemSmaller => Some(report.advice.explanation.clone()),
         State::CannotGrow => match autoscaler::warning(&item, facts) {
             Some(warning) => Some(warning.message.clone()),
-            None => item.verdict.as_ref().and_then(|it| it.message(item.now)),
+            None => item
+                .verdict
+                .as_ref()
+                .and_then(|it| cluster.flags.tell(it, item.now)),
         },
         _ if fullness::is_nearly_full(&item) => {
             fullness::describe(&item).map(|it| format!("it is nearly full: {it}."))
         }
         _ => None,
     };
-    let suggest = |text: String| cluster.flags.suggest_in(&text);
     Some((
-        Vec::from_iter(text.map(suggest)),
-        neglect::reason(&item, facts).map(suggest),
+        Vec::from_iter(text),
+        neglect::reason(&item, facts, &cluster.flags),
     ))
 }
 

@@ -4,7 +4,7 @@ use super::autoscaler::warning;
 use crate::{
     ctl::{
         cluster::{
-            Cluster, list,
+            Cluster, ClusterFlags, list,
             workload::{self, Workload},
         },
         meter::{Facts, Item},
@@ -87,7 +87,7 @@ fn misplaced(deployments: &[Workload], sets: &[Workload], facts: &Facts) -> Misp
 }
 
 /// Why the autoscaler would not grow an enrolled claim if it needed that, in whole sentences.
-pub fn reason(item: &Item, facts: &Facts) -> Option<String> {
+pub fn reason(item: &Item, facts: &Facts, flags: &ClusterFlags) -> Option<String> {
     let absence = facts.why_no_autoscaler(item.key.namespace());
     let verdict = item.verdict.as_deref().filter(|verdict| match verdict {
         // Only this user may be unable to ask kubelet.
@@ -96,7 +96,7 @@ pub fn reason(item: &Item, facts: &Facts) -> Option<String> {
         }
         verdict => matches!(verdict, Verdict::Blocked(_) | Verdict::Invalid(..)),
     });
-    (verdict.and_then(|it| it.message(item.now)))
+    (verdict.and_then(|it| flags.tell(it, item.now)))
         .or(absence.filter(|_| item.is_enrolled()))
         .or(warning(item, facts).map(|it| it.message.clone()))
 }

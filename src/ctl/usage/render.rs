@@ -208,13 +208,13 @@ pub fn obstacles(items: &[Item], flags: &ClusterFlags) -> Vec<String> {
     let sentence = |item: &Item| {
         let verdict = item.verdict.as_deref()?;
         let matters = verdict.unmet_need() > Need::None
-            || matches!(verdict, Verdict::Blocked(it) if matches!(it.obstacle, Obstacle::Managed(_)))
+            || matches!(verdict, Verdict::Blocked(it) if matches!(it.obstacle, Obstacle::Managed(..)))
             || matches!(verdict, Verdict::Invalid(..));
-        let message = verdict.message(item.now).filter(|_| matters)?;
+        let message = flags.tell(verdict, item.now).filter(|_| matters)?;
         Some(text::printable(&format!(
             "{}: {}",
             item.key.name(),
-            flags.suggest_in(&message)
+            message
         )))
     };
     first_few(items.iter().filter_map(sentence).collect())

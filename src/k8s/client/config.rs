@@ -1,11 +1,7 @@
 //! Where the API server is, and who we are to it.
 
 use super::{
-    ApiError, Client, ConfigError, Connect, Rate,
-    connector::{self, Peer},
-    kubeconfig,
-    plugin::Login,
-    proxy,
+    ApiError, Client, ConfigError, Connect, Rate, connector, kubeconfig, plugin::Login, proxy,
 };
 use crate::{model::text, telemetry::Metrics};
 use futures::FutureExt;
@@ -82,18 +78,18 @@ impl ConfigSource {
         metrics: &Arc<Metrics>,
     ) -> Result<Connected, ConfigError> {
         let (config, context) = self.load()?;
-        let pools = Pools {
+        let configuration = Reload {
             source: self.clone(),
             first: config.clone(),
-            login: Login::default(),
         };
-        let connect = pools.of(Peer::ApiServer, |_| {});
+        let (reload, login) = (configuration.clone(), Login::default());
+        let connect: Connect = Arc::new(move || reload.clone().connect(login.clone()).boxed());
         match Client::new(config.cluster_url, connect, rate, metrics).await {
             Ok(client) => Ok(Connected {
                 client,
                 namespace: config.default_namespace,
                 context,
-                pools,
+                configuration,
             }),
             Err(ApiError::Unreachable(cause)) => Err(ConfigError(format!(
                 "cannot set up the API client: {cause}"
@@ -144,65 +140,30 @@ pub struct Connected {
     /// The one to use when none is named.
     pub namespace: String,
     pub context: Option<String>,
-    pools: Pools,
-}
-
-/// What a kubelet's certificate is checked against.
-#[derive(Clone, Debug)]
-pub enum KubeletTrust {
-    ClusterCa,
-    /// Certificates in DER.
-    Ca(Vec<Vec<u8>>),
-    Anyone,
-}
-
-impl Connected {
-    /// Makes pools that reach kubelets directly. They carry no credentials.
-    pub fn kubelets(&self, trust: KubeletTrust) -> Connect {
-        self.pools.of(Peer::Kubelets, move |config| {
-            config.auth_info = Default::default();
-            config.proxy_url = None;
-            config.tls_server_name = None;
-            config.accept_invalid_certs = matches!(trust, KubeletTrust::Anyone);
-            if let KubeletTrust::Ca(roots) = &trust {
-                config.root_cert = Some(roots.clone());
-            }
-        })
-    }
+    pub configuration: Reload,
 }
 
 #[derive(Clone)]
-struct Pools {
+pub struct Reload {
     source: ConfigSource,
     /// It stays in use if the source cannot be read again, as a pipe cannot, or now names another
     /// cluster.
     first: Config,
-    login: Login,
 }
 
-impl Pools {
-    fn of(
-        &self,
-        peer: Peer,
-        adjust: impl Fn(&mut Config) + Clone + Send + Sync + 'static,
-    ) -> Connect {
-        let pools = self.clone();
-        Arc::new(move || pools.clone().connect(peer, adjust.clone()).boxed())
+impl Reload {
+    /// It reads files, and so may block.
+    pub fn current(&self) -> Config {
+        match self.source.load() {
+            Ok((current, _)) if current.cluster_url == self.first.cluster_url => current,
+            _ => self.first.clone(),
+        }
     }
 
-    async fn connect(
-        self,
-        peer: Peer,
-        adjust: impl Fn(&mut Config) + Send + 'static,
-    ) -> Result<kube::Client, ApiError> {
+    async fn connect(self, login: Login) -> Result<kube::Client, ApiError> {
         // This may run a credential plugin.
         let client = tokio::task::spawn_blocking(move || {
-            let mut config = match self.source.load() {
-                Ok((current, _)) if current.cluster_url == self.first.cluster_url => current,
-                _ => self.first,
-            };
-            adjust(&mut config);
-            connector::client(config, peer, self.login)
+            connector::client(self.current(), login)
                 .map_err(|error| connector::explain(error.as_ref()))
         });
         match tokio::time::timeout(PLUGIN_LIMIT, client).await {

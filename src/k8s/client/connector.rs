@@ -27,19 +27,7 @@ const PING_LIMIT: Duration = Duration::from_secs(10);
 /// How much of one answer may wait in memory to be read.
 const STREAM_WINDOW: u32 = 256 << 10;
 
-/// Whom a pool connects to.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Peer {
-    ApiServer,
-    /// The host in each request's URL. Nodes are many and seldom asked, so no connection is kept.
-    Kubelets,
-}
-
-pub fn client(
-    mut config: kube::Config,
-    peer: Peer,
-    login: Login,
-) -> Result<kube::Client, BoxError> {
+pub fn client(mut config: kube::Config, login: Login) -> Result<kube::Client, BoxError> {
     let agent = HeaderValue::from_static(concat!("csi-resizer/", env!("CARGO_PKG_VERSION")));
     config.headers.push((header::USER_AGENT, agent));
     if config.cluster_url.scheme_str() != Some("https") {
@@ -64,28 +52,16 @@ pub fn client(
     }
 
     let mut tls = tls::builder(&config)?;
-    if peer == Peer::ApiServer {
-        tls.set_alpn_protos(b"\x02h2\x08http/1.1")?;
-    }
+    tls.set_alpn_protos(b"\x02h2\x08http/1.1")?;
     let mut https = HttpsConnector::with_connector(proxy::dialer(&config)?, tls)?;
     let name = config.tls_server_name.clone();
-    let verifies = !config.accept_invalid_certs;
     https.set_callback(move |ssl, url| {
-        let user = url.authority().and_then(|it| it.as_str().split_once('@'));
-        if let Some((node, _)) = user.filter(|_| peer == Peer::Kubelets && verifies) {
-            tls::accept_name_too(ssl, node.into());
-        }
         tls::expect_name(ssl, name.as_deref().or(url.host()).unwrap_or_default())
     });
     let http = Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_LIMIT)
-        .pool_max_idle_per_host(if peer == Peer::Kubelets {
-            0
-        } else {
-            usize::MAX
-        })
         .http2_keep_alive_interval(PING_AFTER)
         .http2_keep_alive_timeout(PING_LIMIT)
         .http2_keep_alive_while_idle(true)
@@ -101,7 +77,7 @@ pub fn client(
     let gzip = DecompressionLayer::new().gzip(!config.disable_compression);
     let service = ServiceBuilder::new()
         .layer(gzip)
-        .option_layer((peer == Peer::ApiServer).then(|| config.base_uri_layer()))
+        .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .option_layer(token.map(TokenFile::layer))

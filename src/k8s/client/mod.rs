@@ -13,7 +13,7 @@ mod raw;
 mod requests;
 mod retry;
 mod throttle;
-mod tls;
+pub mod tls;
 mod token;
 mod transport;
 pub mod watch;

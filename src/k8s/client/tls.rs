@@ -4,18 +4,12 @@ use kube::client::ConfigExt;
 use openssl::{
     error::ErrorStack,
     ssl::{ConnectConfiguration, SslConnectorBuilder, SslVerifyMode, SslVersion},
-    x509::{
-        X509VerifyResult,
-        verify::{X509CheckFlags, X509VerifyFlags},
-    },
+    x509::verify::{X509CheckFlags, X509VerifyFlags},
 };
 use tower::BoxError;
 
 /// Go's for TLS 1.2. None exchanges its key by RSA.
 const CIPHERS: &str = "ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES+SHA1:!aNULL";
-
-/// `X509_V_ERR_HOSTNAME_MISMATCH` and `X509_V_ERR_IP_ADDRESS_MISMATCH`.
-const MISMATCHES: [i32; 2] = [62, 64];
 
 pub fn builder(config: &kube::Config) -> Result<SslConnectorBuilder, BoxError> {
     let mut config = config.clone();
@@ -49,20 +43,4 @@ pub fn expect_name(ssl: &mut ConnectConfiguration, name: &str) -> Result<(), Err
     }
     ssl.set_hostname(name)?;
     ssl.param_mut().set_host(name)
-}
-
-/// kubeadm's kubelets sign their own certificates, with the node's name and no address.
-pub fn accept_name_too(ssl: &mut ConnectConfiguration, name: String) {
-    ssl.set_verify_callback(SslVerifyMode::PEER, move |is_good, chain| {
-        let names = chain.current_cert().and_then(|it| it.subject_alt_names());
-        let has_name = (names.iter().flatten()).any(|it| {
-            it.dnsname()
-                .is_some_and(|it| it.eq_ignore_ascii_case(&name))
-        });
-        let is_other_name = MISMATCHES.contains(&chain.error().as_raw()) && has_name;
-        if !is_good && is_other_name {
-            chain.set_error(X509VerifyResult::OK);
-        }
-        is_good || is_other_name
-    });
 }

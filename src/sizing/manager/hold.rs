@@ -94,9 +94,10 @@ impl<'a> Hold<'a> {
             .any(|it| depends(it) && it.holds(Guard::Absent, handover))
     }
 
-    /// Why the claim is left, and the way out. It may end in a command.
-    pub fn explain(&self, claim: &ObjectKey) -> String {
-        format!("{} {}", self.describe(), self.way_out(claim))
+    /// Why the claim is left, and the way out, which may lead to a command.
+    pub fn explain(&self, claim: &ObjectKey) -> (String, Option<String>) {
+        let (words, command) = self.way_out(claim);
+        (format!("{} {words}", self.describe()), command)
     }
 
     fn describe(&self) -> String {
@@ -136,7 +137,7 @@ impl<'a> Hold<'a> {
         }
     }
 
-    fn way_out(&self, claim: &ObjectKey) -> String {
+    fn way_out(&self, claim: &ObjectKey) -> (String, Option<String>) {
         let guard = self.guard.unwrap_or(Guard::Absent);
         let annotate = |annotations: &str| {
             let (name, namespace) = (claim.name(), claim.namespace());
@@ -153,41 +154,45 @@ impl<'a> Hold<'a> {
             false => "true".into(),
         };
         let handed_over = format!("{HANDED_OVER}={}", shell::word(&value));
-        let hand_over = annotate(&handed_over);
-        match &self.by.manager {
-            Manager::Kustomization(_) => format!(
-                "To make Flux leave the PVC alone from now on, run: {}",
-                annotate(&format!("{FLUX}/ssa=Ignore"))
-            ),
-            Manager::Application(_) => format!(
-                "To hand the size over, {}list /spec/resources/requests/storage under the application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true. Then run: {hand_over}",
+        let command = match &self.by.manager {
+            Manager::Terraform => None,
+            Manager::Kustomization(_) => Some(annotate(&format!("{FLUX}/ssa=Ignore"))),
+            Manager::Helm(_) => Some(annotate(&format!(
+                "helm.sh/resource-policy=keep {handed_over}"
+            ))),
+            _ => Some(annotate(&handed_over)),
+        };
+        let words = match &self.by.manager {
+            Manager::Kustomization(_) => "To make Flux leave the PVC alone from now on, run:",
+            Manager::Application(_) => &format!(
+                "To hand the size over, {}list /spec/resources/requests/storage under the application's ignoreDifferences, with the sync option RespectIgnoreDifferences=true. Then run:",
                 if guard == Guard::Absent {
                     "use no sync option Force=true, and "
                 } else {
                     ""
                 }
             ),
-            Manager::HelmRelease(_) => format!(
-                "To hand the size over, have the chart put helm.sh/resource-policy: keep on the PVC, and then take the PVC out of the release. Then run: {hand_over}"
-            ),
-            Manager::Helm(_) => format!(
-                "To hand the size over, run this command, and then take the PVC out of the release: {}",
-                annotate(&format!("helm.sh/resource-policy=keep {handed_over}"))
-            ),
-            Manager::Kubectl => format!(
-                "To hand the size over, stop applying the PVC's manifest. Then run: {hand_over}"
-            ),
-            Manager::Terraform => format!(
+            Manager::HelmRelease(_) => {
+                "To hand the size over, have the chart put helm.sh/resource-policy: keep on the PVC, and then take the PVC out of the release. Then run:"
+            }
+            Manager::Helm(_) => {
+                "To hand the size over, run this command, and then take the PVC out of the release:"
+            }
+            Manager::Kubectl => {
+                "To hand the size over, stop applying the PVC's manifest. Then run:"
+            }
+            Manager::Terraform => &format!(
                 "To hand the size over, give the resource the annotation \"{HANDED_OVER}\" = {value:?} and this block, and apply: lifecycle {{ ignore_changes = [spec[0].resources[0].requests, metadata[0].annotations[\"{HISTORY}\"], metadata[0].labels[\"{GROWN}\"]] }}"
             ),
-            Manager::AbsentSet => format!("If the StatefulSet is gone for good, run: {hand_over}"),
-            Manager::Unrecorded => format!("If nothing applies its size, run: {hand_over}"),
+            Manager::AbsentSet => "If the StatefulSet is gone for good, run:",
+            Manager::Unrecorded => "If nothing applies its size, run:",
             Manager::Tool(_)
             | Manager::Resource(..)
             | Manager::Operator(_)
-            | Manager::Writer(_) => format!(
-                "Check that this program accepts a PVC larger than it asked for. Then run: {hand_over}"
-            ),
-        }
+            | Manager::Writer(_) => {
+                "Check that this program accepts a PVC larger than it asked for. Then run:"
+            }
+        };
+        (words.into(), command)
     }
 }

@@ -607,6 +607,7 @@ fn a_managers_name_is_short_and_cannot_steer_a_terminal_or_a_shell() {
             let words = Hold::of(&all, guard, &Handover::Nobody)
                 .unwrap()
                 .explain(&key());
+            let words = format!("{} {}", words.0, words.1.unwrap_or_default());
             assert!(words.len() < 1024 && !words.contains('\u{1b}'), "{words}");
             let command = words.split_once("kubectl").unwrap_or_default().1;
             let unquoted = command.split('\'').next().unwrap();

@@ -20,8 +20,6 @@ const WARN_AHEAD: i64 = 6 * HOUR;
 /// Percentages of bytes or of inodes.
 pub const URGENT_FROM: u8 = 90;
 pub(super) const NEARLY_FULL: u8 = 98;
-/// Kubelet has no stats for a new pod's first minute or two.
-pub(super) const MISSES_ALLOWED: u8 = 2;
 
 /// In seconds.
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +60,7 @@ pub struct Case<'a> {
 impl Case<'_> {
     pub fn verdict(&self) -> Verdict {
         let decided = match &self.barrier {
-            Some(managed @ Obstacle::Managed(_)) => Err(managed.clone()),
+            Some(managed @ Obstacle::Managed(..)) => Err(managed.clone()),
             _ if self.claim.progress == Progress::Settled => self.when_settled(),
             _ => self.while_resizing(),
         };
@@ -110,7 +108,7 @@ impl Case<'_> {
         let is_new_mount = self.policy.max_size.is_some()
             && !self.claim.is_block
             && self.seen.sample.is_none()
-            && self.seen.misses <= MISSES_ALLOWED;
+            && !self.seen.are_late();
         let is_overdue = waited > STEP_TAKES;
         match &self.claim.progress {
             Progress::Failing { .. } if let Some(smaller) = self.smaller_step() => {
@@ -271,7 +269,7 @@ impl Case<'_> {
                 return Ok(Verdict::Enough);
             }
             _ if lags && waited > STEP_TAKES => return Err(Obstacle::DidNotHelp("its free space")),
-            _ if self.seen.misses <= MISSES_ALLOWED => return Ok(Verdict::AwaitingSample),
+            _ if !self.seen.are_late() => return Ok(Verdict::AwaitingSample),
             (None, Some(old)) => {
                 format!(
                     "kubelet's last stats are {} old",

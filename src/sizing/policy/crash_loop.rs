@@ -2,7 +2,7 @@
 
 use super::{
     HOUR, MINUTE, Obstacle, Trigger, Verdict,
-    case::{Case, MISSES_ALLOWED, STEP_TAKES, Use},
+    case::{Case, STEP_TAKES, Use},
     observations::{CLOCK_SKEW, SOON_AFTER_CRASH},
     quantity,
 };
@@ -40,7 +40,7 @@ impl Case<'_> {
             ));
         }
         let is_backing_off = !has_tried_new_size && self.clock.now - ended < STEP_TAKES;
-        if is_backing_off || self.seen.misses <= MISSES_ALLOWED {
+        if is_backing_off || !self.seen.are_late() {
             return Ok(Verdict::AwaitingSample);
         }
         let command = self

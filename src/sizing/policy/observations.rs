@@ -10,6 +10,8 @@ use crate::{
 pub(super) const CLOCK_SKEW: i64 = MINUTE;
 /// A sample from this soon after a crash shows the disk that the container crashed on.
 pub(super) const SOON_AFTER_CRASH: i64 = 10 * MINUTE;
+/// Kubelet has no stats for a new pod's first minute or two.
+const MISSES_ALLOWED: u8 = 2;
 
 pub type Reading = Result<VolumeStats, StatsError>;
 
@@ -27,7 +29,9 @@ pub struct Observations {
     /// Why the last reading gave no sample.
     pub stats_error: Option<StatsError>,
     /// Readings in a row that gave none that was fresh.
-    pub misses: u8,
+    pub(super) misses: u8,
+    /// Others have waited for the stats that are missing, though this observer has not.
+    pub are_known_to_be_late: bool,
     pub(super) is_after_crash: bool,
     /// The pod whose mount the samples are of.
     mount: Fingerprint,
@@ -72,6 +76,11 @@ impl Observations {
                 .take_if(|it| last_step::judge(**it, &sample).freed_bytes);
         }
         self.stats_error = reading.err();
+    }
+
+    /// Whether fresh stats have been missing for longer than a new pod explains.
+    pub(super) fn are_late(&self) -> bool {
+        self.misses > MISSES_ALLOWED || (self.misses > 0 && self.are_known_to_be_late)
     }
 
     /// Whether the samples are of this pod's mount.

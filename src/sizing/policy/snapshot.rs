@@ -260,13 +260,15 @@ impl<'a> ClusterSnapshot<'a> {
         if annotated.member.is_none() && self.is_between_sets(key) {
             return Some(Obstacle::Managed(
                 "its StatefulSet does not exist, and a resize seems to be replacing it. If that was interrupted, `csi-resizer status` shows how to finish.".into(),
+None,
             ));
         }
         let managers = self.managers(key, annotated.claim);
         managers.first()?;
         let guard = self.guards.get(key.namespace()).copied();
         let hold = Hold::of(&managers, guard, &annotated.handover().unwrap_or_default())?;
-        Some(Obstacle::Managed(hold.explain(key)))
+        let (way_out, command) = hold.explain(key);
+        Some(Obstacle::Managed(way_out, command))
     }
 
     pub fn member(&self, key: &ObjectKey, claim: &ClaimSummary) -> Option<Member<'a>> {

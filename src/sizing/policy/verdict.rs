@@ -102,8 +102,8 @@ pub enum Obstacle {
     /// The file system has only this much, after someone else's resize.
     #[strum(to_string = "DidNotHelp")]
     DidNotFollow(u64),
-    /// By whom, and the way out.
-    Managed(String),
+    /// By whom and the way out, and the command for that.
+    Managed(String, Option<String>),
     NotExpandable,
     Refused(Refusal),
 }

@@ -12,9 +12,17 @@ use crate::sizing::{
 impl Verdict {
     /// Whole sentences, which may end in a command. `None` where there is nothing to tell.
     pub fn message(&self, now: i64) -> Option<String> {
+        self.message_with(now, str::to_owned)
+    }
+
+    /// The same, with the command as `adapt` makes it.
+    pub fn message_with(&self, now: i64, adapt: impl Fn(&str) -> String) -> Option<String> {
         match self {
             Self::Grow(growth) => Some(growth.message(now)),
-            Self::Blocked(blocked) => Some(blocked.message(now)),
+            Self::Blocked(blocked) => Some(match blocked.obstacle.command() {
+                Some(command) => format!("{} {}", blocked.message(now), adapt(command)),
+                None => blocked.message(now),
+            }),
             Self::Invalid(it, _) if it.annotation == TEMPLATE_SIZE => Some(format!(
                 "The size in the StatefulSet's source is not acted on: {}",
                 it.why
@@ -132,7 +140,15 @@ impl Blocked {
 }
 
 impl Obstacle {
-    /// It begins in lower case, and may end in a command.
+    fn command(&self) -> Option<&str> {
+        match self {
+            Self::Managed(_, command) => command.as_deref(),
+            Self::CrashLoop(_, command) => command.as_deref().ok(),
+            _ => None,
+        }
+    }
+
+    /// It begins in lower case, and may lead to [`Self::command`].
     pub fn explain(&self) -> String {
         match self {
             Self::Ceiling(ceiling) => {
@@ -174,7 +190,7 @@ impl Obstacle {
                 "pod {} keeps crashing, so kubelet reports no volume stats, and nothing else shows whether the volume is full. Read the pod's log. If the volume is full, {}",
                 pod.name(),
                 match by_hand {
-                    Ok(command) => format!("run: {command}"),
+                    Ok(_) => "run:".into(),
                     Err(obstacle) => format!("free some space, since {}", obstacle.explain()),
                 }
             ),
@@ -192,7 +208,7 @@ impl Obstacle {
                 "its last resize did not help, since its file system still has only {}. Restart the pod, or read the log of the driver's node plugin.",
                 units::bytes(*total)
             ),
-            Self::Managed(way_out) => way_out.clone(),
+            Self::Managed(way_out, _) => way_out.clone(),
             Self::NotExpandable => {
                 "it has no StorageClass that sets allowVolumeExpansion to true.".into()
             }

@@ -3,7 +3,10 @@
 use super::{api_server::status, world::World};
 use bytes::Bytes;
 use csi_resizer::{
-    autoscaler::Autoscaler,
+    autoscaler::{
+        Autoscaler,
+        dial::{Dial, NewDial, Target},
+    },
     cli::{self, Invocation},
     k8s::{
         client::{Client, Connect},
@@ -48,28 +51,40 @@ impl Replica {
             wall_clock: Arc::new(move || WallTime(clock.lock().now * 1_000_000)),
             ..Host::current()
         };
-        let connect = connect(world.clone());
+        let (connect, kubelets) = (connect(world.clone()), kubelets(world.clone()));
         let run = async move {
             let telemetry = Telemetry {
                 metrics: Arc::new(Metrics::new().unwrap()),
                 health: Arc::default(),
             };
             let url = "http://simulated".parse().unwrap();
-            let client = Client::new(
-                url,
-                connect.clone(),
-                settings.service.rate,
-                &telemetry.metrics,
-            )
-            .await
-            .unwrap();
-            let autoscaler = Autoscaler::new(*settings, host, client, connect, telemetry).unwrap();
+            let client = Client::new(url, connect, settings.service.rate, &telemetry.metrics)
+                .await
+                .unwrap();
+            let autoscaler = Autoscaler::new(*settings, host, client, kubelets, telemetry).unwrap();
             autoscaler.run(&CancellationToken::new()).await;
         };
         Self {
             _task: AbortOnDropHandle::new(tokio::task::spawn_local(run)),
         }
     }
+}
+
+fn kubelets(world: Shared) -> NewDial {
+    let dial: Dial = Arc::new(move |Target { address, .. }| {
+        let world = world.clone();
+        async move {
+            let url = format!("https://{address}/stats/summary").parse().unwrap();
+            let (code, chunks) = serve(&world, &url, Value::Null).await;
+            let body = StreamBody::new(chunks.map(|it| Ok(Frame::data(it))));
+            Ok(http::Response::builder()
+                .status(code)
+                .body(body.boxed_unsync())
+                .unwrap())
+        }
+        .boxed()
+    });
+    Arc::new(move || std::future::ready(Ok(dial.clone())).boxed())
 }
 
 fn connect(world: Shared) -> Connect {

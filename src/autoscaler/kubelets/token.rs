@@ -1,6 +1,7 @@
 //! The token that kubelets get. Any of them could use it elsewhere, so it is of a service account
 //! that may do nothing but read their stats.
 
+use super::dial::Unreached;
 use crate::{
     k8s::{
         client::{ApiError, Client},
@@ -35,7 +36,7 @@ impl Token {
     }
 
     /// The value of `Authorization`. One that cannot be renewed is used for as long as it lasts.
-    pub(super) async fn header(&mut self, client: &Client) -> Result<HeaderValue, String> {
+    pub(super) async fn header(&mut self, client: &Client) -> Result<HeaderValue, Unreached> {
         let younger_than = |age| {
             let current = self
                 .current
@@ -55,7 +56,7 @@ impl Token {
                     name: Some(self.account.name().into()),
                     ..Permission::core("create", "serviceaccounts/token")
                 };
-                permission.explain(&error)
+                Unreached::Other(permission.explain(&error))
             }),
         }
     }
