@@ -1,14 +1,14 @@
 //! The subcommands that a person runs. Each gathers, then judges, then prints. Only `resize`
 //! changes anything.
 //!
-//! [`cluster`] is what the verbs share, [`meter`] gathers volume stats, and [`explain`] turns
+//! [`cluster`] is what the verbs share, [`gather`] reads the facts, and [`explain`] turns
 //! claims into words.
 
 pub mod cluster;
 mod error;
 mod explain;
+mod gather;
 mod guard;
-mod meter;
 pub mod resize;
 pub mod status;
 pub mod terminal;

@@ -72,6 +72,16 @@ pub struct FileSystem {
     pub inodes_free: Option<u64>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum HistoryError {
+    #[error("it is not as the autoscaler wrote it ({0})")]
+    Unreadable(#[from] serde_json::Error),
+    #[error("it has version {0}, of a later release")]
+    Version(u32),
+    #[error("{0} is not a time")]
+    Time(i64),
+}
+
 #[derive(Deserialize, Serialize)]
 struct Stored<T> {
     version: u32,
@@ -135,17 +145,15 @@ impl History {
     }
 
     /// A claim that was restored or cloned bears the annotation of another volume, which is ignored.
-    pub fn parse(text: &str, claim: &Uid) -> Result<Self, String> {
-        let unreadable = |error| format!("it is not as the autoscaler wrote it ({error})");
-        let stored: Stored<serde_json::Value> = serde_json::from_str(text).map_err(unreadable)?;
+    pub fn parse(text: &str, claim: &Uid) -> Result<Self, HistoryError> {
+        let stored: Stored<serde_json::Value> = serde_json::from_str(text)?;
         if stored.version != VERSION {
-            let version = stored.version;
-            return Err(format!("it has version {version}, of a later release"));
+            return Err(HistoryError::Version(stored.version));
         }
         if stored.uid != claim.as_str() {
             return Ok(Self::default());
         }
-        let mut history = Self::deserialize(stored.history).map_err(unreadable)?;
+        let mut history = Self::deserialize(stored.history)?;
         history.steps.truncate(STEPS_KEPT);
         history
             .steps
@@ -154,7 +162,7 @@ impl History {
         let times =
             (history.changes.iter().map(|it| it.time)).chain(history.last_step.map(|it| it.time));
         match times.into_iter().find(|it| !(0..LAST_TIME).contains(it)) {
-            Some(odd) => Err(format!("{odd} is not a time")),
+            Some(odd) => Err(HistoryError::Time(odd)),
             None => Ok(history),
         }
     }
@@ -184,15 +192,15 @@ mod tests {
         assert_eq!(history.last_step.unwrap().to_bytes, 120 << 30);
         assert_eq!(history.to_annotation(&uid), VERSION_1);
         let with_more = VERSION_1.replace(r#""uid""#, r#""added":[1],"uid""#);
-        assert_eq!(History::parse(&with_more, &uid), Ok(history));
+        assert_eq!(History::parse(&with_more, &uid).unwrap(), history);
     }
 
     #[test]
     fn another_claims_is_empty_and_a_later_or_broken_one_is_an_error() {
         let parse = |text: &str, uid| History::parse(text, &Uid::new(uid));
-        assert_eq!(parse(VERSION_1, "clone"), Ok(History::default()));
+        assert_eq!(parse(VERSION_1, "clone").unwrap(), History::default());
         let later = VERSION_1.replace(r#""version":1"#, r#""version":2"#);
-        assert!(parse(&later, "u").unwrap_err().contains("version 2"));
+        assert!(matches!(parse(&later, "u"), Err(HistoryError::Version(2))));
         assert!(parse(&VERSION_1[..60], "u").is_err());
     }
 }

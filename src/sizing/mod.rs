@@ -19,7 +19,7 @@ mod stateful_set;
 pub mod units;
 mod volume_stats;
 
-pub use history::{FileSystem, History, LastStep, PastStep, ProviderChange};
+pub use history::{FileSystem, History, HistoryError, LastStep, PastStep, ProviderChange};
 pub use metadata::{FieldManager, Metadata, Owner, WithMetadata};
 pub use mounts::Mounts;
 pub use pod_summary::{Crash, Mount, PodSummary};

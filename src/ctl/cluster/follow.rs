@@ -72,6 +72,11 @@ impl<I> Indexed<I> {
         is_read.then_some(&self.objects)
     }
 
+    /// Whether it has every object, and not only some that were read by name.
+    pub fn is_listed(&self) -> bool {
+        matches!(self.reading, Reading::Listed | Reading::Stale(_))
+    }
+
     pub fn failure(&self) -> Option<&ApiError> {
         match &self.reading {
             Reading::Failed(error) => Some(error),

@@ -1,14 +1,13 @@
 //! Turns facts into reports, by the controller's own decision code. It reads nothing.
 
 use super::{
-    Facts,
     advice::{self, Situation},
     leadership,
     report::{Advice, Report, State},
     warnings::Warnings,
 };
 use crate::{
-    ctl::{cluster::ClusterFlags, terminal::Tone},
+    ctl::{cluster::ClusterFlags, gather::Facts, terminal::Tone},
     k8s::election::Leadership,
     model::{
         AttributesClass, AttributesClasses, Cause, Claim, ClaimRef, Disk, ModifyState, ObjectKey,

@@ -1,18 +1,16 @@
-//! From claims to words: a [`Survey`] gathers the [`Facts`], a [`Judge`] makes reports of them, and
-//! [`render`] lays those out.
+//! From facts to words: a [`Judge`] makes reports of where claims stand, an [`Item`] says how full one
+//! is, and [`render`] lays reports out. It reads nothing.
 
 pub mod advice;
-mod facts;
+mod item;
 mod judge;
 pub mod leadership;
 pub mod render;
 mod report;
-mod survey;
 #[cfg(test)]
 mod tests;
-mod warnings;
+pub mod warnings;
 
-pub use facts::{Facts, Unread};
+pub use item::{Item, NEARLY_FULL, items};
 pub use judge::Judge;
 pub use report::{Advice, Party, Report, State};
-pub use survey::{Needs, Survey, WhichClaims};

@@ -1,12 +1,15 @@
 //! Reports as a table or as explanations.
 
-use super::{Report, Unread};
+use super::Report;
 use crate::{
-    ctl::terminal::{
-        self, Output,
-        output::some_of,
-        table::{Row, Table},
-        wrap,
+    ctl::{
+        gather::Unread,
+        terminal::{
+            self, Output,
+            output::some_of,
+            table::{Row, Table},
+            wrap,
+        },
     },
     model::{Operation, wording},
     sizing::units::age,

@@ -1,8 +1,7 @@
 //! One operation on one claim, as `status` and `wait` show it. Its JSON form is an interface.
 
-use super::Unread;
 use crate::{
-    ctl::terminal::Tone,
+    ctl::{gather::Unread, terminal::Tone},
     model::{Claim, ObjectKey, Operation, Volume, text},
     sidecar::plan::Stage,
 };

@@ -1,10 +1,13 @@
 //! From facts to advice.
 
-use super::{Facts, Judge, Report, render};
+use super::{Judge, Report, render};
 use crate::{
-    ctl::cluster::{
-        ClusterFlags,
-        follow::{Known, Reading},
+    ctl::{
+        cluster::{
+            ClusterFlags,
+            follow::{Known, Reading},
+        },
+        gather::Facts,
     },
     k8s::{
         client::{ApiError, Objects},

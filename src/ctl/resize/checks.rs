@@ -2,7 +2,7 @@
 
 use super::{Findings, Options, Remark, plan::Edit};
 use crate::{
-    ctl::explain::Facts,
+    ctl::gather::Facts,
     k8s::{client::ApiError, election::Leadership},
     model::{AttributesClasses, Volume},
 };
@@ -26,7 +26,7 @@ pub fn check(
         ),
         (facts.leases.is_forbidden(), "Leases, so the resizer was"),
         (
-            facts.classes.is_forbidden(),
+            facts.attributes_classes.is_forbidden(),
             "VolumeAttributesClasses, so the class was",
         ),
         (
@@ -79,7 +79,10 @@ pub fn failed_read(facts: &Facts) -> Option<&ApiError> {
         facts.volumes.failure(),
         facts.storage_classes.failure(),
         facts.leases.failure(),
-        facts.classes.failure().filter(|error| !error.is_unserved()),
+        facts
+            .attributes_classes
+            .failure()
+            .filter(|error| !error.is_unserved()),
         facts.quotas.failure(),
     ];
     failures

@@ -17,7 +17,7 @@ use crate::{
             selection::{Selection, select},
             tools,
         },
-        explain::{Facts, Needs, Survey, WhichClaims},
+        gather::{Facts, Gatherer, Needs, WhichClaims},
     },
     model::ObjectKey,
     sizing::{
@@ -98,13 +98,8 @@ pub async fn review<'a>(cluster: &'a Cluster, options: &Options) -> Result<Resiz
     let changing: Vec<_> = edits.iter().filter(|edit| edit.changes()).collect();
     if !changing.is_empty() {
         let claims = WhichClaims::Read(changing.iter().map(|edit| edit.claim.clone()).collect());
-        let mut survey = Survey::start(
-            cluster,
-            options.targets.namespace(cluster),
-            claims,
-            Mode::Once,
-        )
-        .await?;
+        let mut gatherer = Gatherer::new(cluster, options.targets.namespace(cluster), Mode::Once);
+        gatherer.read_claims(claims).await?;
         let needs = Needs {
             storage_classes: true,
             classes: options.class.is_some()
@@ -114,17 +109,17 @@ pub async fn review<'a>(cluster: &'a Cluster, options: &Options) -> Result<Resiz
             pods: options.asks_for_size(),
             ..Needs::default()
         };
-        survey.read(needs).await?;
-        if let Some(error) = checks::failed_read(&survey.facts) {
+        gatherer.read(needs).await?;
+        if let Some(error) = checks::failed_read(&gatherer.facts) {
             return Err(error.clone().into());
         }
         let tried = edit::try_all(&cluster.client, &changing).await;
-        checks::check(&changing, &tried, &survey.facts, options, &mut findings);
+        checks::check(&changing, &tried, &gatherer.facts, options, &mut findings);
         review_claims(
             cluster,
             &selection,
             &edits,
-            &survey.facts,
+            &gatherer.facts,
             options,
             &mut findings,
         )
@@ -187,7 +182,7 @@ async fn review_claims(
         claims: &claims,
         sets: &selection.sets,
         classes: &facts.storage_classes.objects,
-        attributes_classes: &facts.classes.objects,
+        attributes_classes: &facts.attributes_classes.objects,
         quotas: &facts.quotas.objects,
         pods: &facts.pods.objects,
         guards: &Guards::new(),

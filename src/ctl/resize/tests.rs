@@ -7,7 +7,7 @@ use crate::{
     ctl::{
         Verb,
         cluster::selection::{Membership, Selected, Selection},
-        explain::Facts,
+        gather::Facts,
     },
     k8s::election::LeaseHolder,
     model::{

@@ -3,8 +3,8 @@
 use crate::{
     ctl::{
         cluster::ClusterFlags,
-        explain::Report,
-        meter::{Facts, Item},
+        explain::{Item, Report},
+        gather::Facts,
     },
     model::{Quantity, text},
     sizing::{
@@ -23,7 +23,7 @@ pub fn add(report: &mut Report, item: &Item, room: &Room, facts: &Facts, flags: 
     let verdict = item.verdict.as_deref();
     let (steps, warning) = (
         facts
-            .claims
+            .summaries
             .objects
             .get(item.key)
             .map(steps)
@@ -98,7 +98,7 @@ pub fn warning<'a>(item: &Item, facts: &'a Facts) -> Option<&'a Warning> {
     if item.verdict.as_deref().is_some_and(is_known) {
         return None;
     }
-    let claim = facts.claims.objects.get(item.key)?;
+    let claim = facts.summaries.objects.get(item.key)?;
     // A step or an edit since then may have removed the cause. The autoscaler's own record follows at once.
     let edited = claim.changed.map(|it| it.get() - 10);
     let resized = claim.last_resized();
@@ -106,7 +106,7 @@ pub fn warning<'a>(item: &Item, facts: &'a Facts) -> Option<&'a Warning> {
         .max(steps(claim).last().map(|it| it.time))
         .max(resized);
     let holds = |it: &&Warning| item.now - it.last < WARNING_HOLDS && Some(it.last) >= changed;
-    facts.warning(claim).filter(holds)
+    facts.warning(item.key, claim).filter(holds)
 }
 
 fn steps(claim: &ClaimSummary) -> Vec<PastStep> {

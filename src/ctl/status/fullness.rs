@@ -3,8 +3,7 @@
 use crate::{
     ctl::{
         cluster::ClusterFlags,
-        explain::{Advice, Party, Report, State},
-        meter::{Item, NEARLY_FULL},
+        explain::{Advice, Item, NEARLY_FULL, Party, Report, State},
         terminal::Tone,
     },
     model::{Quantity, text},

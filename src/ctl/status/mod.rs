@@ -15,8 +15,8 @@ use super::{
         route::Route,
         selection::{Selection, select},
     },
-    explain::{Advice, Party, Report, State, Survey, WhichClaims, render},
-    meter::{self, Facts, Item, Meter, Prometheus, Source},
+    explain::{self, Advice, Item, Party, Report, State, render},
+    gather::{Facts, Gatherer, Prometheus, Source, WhichClaims},
     resize::{self, Remark, Remarks},
 };
 use crate::{
@@ -67,7 +67,7 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
     };
     let mut notes = Remarks::default();
     let mut order = Vec::new();
-    let mut meter = Meter::new(cluster, namespace, Mode::Once);
+    let mut gatherer = Gatherer::new(cluster, namespace, mode);
     let mut named = None;
     if !targets.named.is_empty() {
         note_unfinished(cluster, options, &mut notes).await?;
@@ -76,23 +76,23 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
         order = selection.keys();
         named = Some(WhichClaims::Named(order.clone()));
         if mode == Mode::Once {
-            meter.use_claims(&selection.claims);
-            meter.read_warnings();
-            measure(&mut meter, options).await?;
+            gatherer.use_summaries(&selection.claims);
+            gatherer.read_warnings();
+            measure(&mut gatherer, options).await?;
             named = Some(WhichClaims::Read(
                 selection.claims.into_iter().map(|it| it.claim).collect(),
             ));
         }
     } else if mode == Mode::Once {
-        meter.read_claims(targets.selector.as_deref(), None);
-        if meter.keep_enrolled().await? {
-            measure(&mut meter, options).await?;
+        gatherer.read_summaries(targets.selector.as_deref(), None);
+        if gatherer.keep_enrolled().await? {
+            measure(&mut gatherer, options).await?;
         }
     }
-    let facts = &meter.facts;
+    let facts = &gatherer.facts;
     if targets.set_names().next().is_none() {
         let holders = facts
-            .claims
+            .summaries
             .objects
             .all()
             .iter()
@@ -109,7 +109,7 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
     };
     let mut troubled: HashSet<_> = misplaced.keys().cloned().collect();
     let mut under_table = BTreeMap::<_, Vec<_>>::new();
-    for item in meter::items(facts) {
+    for item in explain::items(facts) {
         if autoscaler::is_blocked(&item, facts)
             || neglect::reason(&item, facts, &cluster.flags).is_some()
         {
@@ -126,20 +126,21 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
         Some(selector) => WhichClaims::Matching(selector.clone()),
         None => WhichClaims::Unfinished(troubled.clone()),
     });
-    let mut survey = Survey::start(cluster, namespace, claims, mode).await?;
-    survey.complete().await?;
-    if survey.facts.claims.objects.is_empty() && !targets.all_namespaces {
+    gatherer.read_claims(claims).await?;
+    gatherer.complete().await?;
+    if gatherer.facts.claims.objects.is_empty() && !targets.all_namespaces {
         cluster.require_namespace().await?;
     }
     if let [only] = &order[..]
-        && let Some(claim) = survey.facts.claims.objects.get(only).cloned()
+        && let Some(claim) = gatherer.facts.claims.objects.get(only).cloned()
     {
-        survey.read_controller_pods(&claim).await;
+        gatherer.read_controller_pods(&claim).await;
     }
 
+    let facts = &gatherer.facts;
     let is_list = targets.named.is_empty() && targets.selector.is_none();
     let mut view = View::new(cluster, options, order, troubled);
-    let mut reports = view.news(&survey);
+    let mut reports = view.news(&gatherer);
     for report in &mut reports {
         let (mut said, neglect) = add_stats(report, facts, cluster).unwrap_or_default();
         let misplaced = misplaced.get(&report.key()).cloned();
@@ -196,7 +197,7 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
                 targets.place(cluster)
             )),
         }
-        if let Some(unread) = render::unread(&survey.facts.unread()) {
+        if let Some(unread) = render::unread(&gatherer.facts.unread()) {
             terminal::remark("", &unread);
         }
         if options.output != Output::Name {
@@ -205,15 +206,15 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
         }
     }
     if options.watch {
-        view.follow(&mut survey).await?;
+        view.follow(&mut gatherer).await?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// What it cannot read of the cluster only leaves the reports shorter.
-async fn measure(meter: &mut Meter<'_>, options: &Options) -> Result<(), Error> {
+async fn measure(gatherer: &mut Gatherer<'_>, options: &Options) -> Result<(), Error> {
     let source = Source::new(options.prometheus.as_ref(), KUBELET_LIMIT).await?;
-    match meter.measure(&source).await {
+    match gatherer.measure(&source).await {
         Err(Error::Api(error)) => {
             terminal::remark("", &format!("The PVCs' usage is unknown: {error}"))
         }
@@ -280,7 +281,7 @@ fn add_stats(
     facts: &Facts,
     cluster: &Cluster,
 ) -> Option<(Vec<String>, Option<String>)> {
-    let (key, claim) = facts.claims.objects.all().get_key_value(&report.key())?;
+    let (key, claim) = facts.summaries.objects.all().get_key_value(&report.key())?;
     report.source_size = sources::Source::of(facts, key, claim).map(|it| units::size(it.bytes));
     let (item, room) = Item::of(facts, key, claim).zip(facts.room(key))?;
     let setting = fullness::Setting {

@@ -3,7 +3,7 @@
 use crate::{
     ctl::{
         cluster::selection::Selection,
-        meter::Facts,
+        gather::Facts,
         resize::{Remark, Unfinished, update_template},
     },
     model::{ObjectKey, Quantity},

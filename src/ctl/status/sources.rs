@@ -2,7 +2,7 @@
 
 use crate::{
     ctl::{
-        meter::Facts,
+        gather::Facts,
         resize::{Remark, Remarks},
     },
     model::{ObjectKey, Quantity},
@@ -47,7 +47,7 @@ impl<'a> Source<'a> {
 pub fn remarks(facts: &Facts, name: impl Fn(&ObjectKey) -> String) -> Remarks {
     let mut by_text = BTreeMap::<_, Vec<_>>::new();
     let mut own = Vec::new();
-    for (key, claim) in facts.claims.objects.all() {
+    for (key, claim) in facts.summaries.objects.all() {
         let Some(Source { bytes, member }) = Source::of(facts, key, claim) else {
             continue;
         };

@@ -5,7 +5,8 @@ use crate::{
     ctl::{
         Error,
         cluster::Cluster,
-        explain::{Judge, Report, Survey, render},
+        explain::{Judge, Report, render},
+        gather::Gatherer,
         terminal::{self, Output, output, table::Table},
     },
     model::ObjectKey,
@@ -43,11 +44,15 @@ impl<'a> View<'a> {
     }
 
     /// Runs until the reader of its output has gone.
-    pub async fn follow(&mut self, survey: &mut Survey<'_>) -> Result<(), Error> {
+    pub async fn follow(&mut self, gatherer: &mut Gatherer<'_>) -> Result<(), Error> {
         let mut told = None;
         loop {
-            survey.next().await;
-            let trouble = survey.complete().await.err().or(survey.trouble().cloned());
+            gatherer.next().await;
+            let trouble = gatherer
+                .complete()
+                .await
+                .err()
+                .or(gatherer.trouble().cloned());
             match &trouble {
                 Some(error) if error.is_forbidden() => return Err(error.clone().into()),
                 Some(error) if told != trouble => {
@@ -55,7 +60,7 @@ impl<'a> View<'a> {
                 }
                 Some(_) => {}
                 None => {
-                    let reports = self.news(survey);
+                    let reports = self.news(gatherer);
                     if !reports.is_empty() && !terminal::print_if_read(&self.text(&reports)?)? {
                         return Ok(());
                     }
@@ -66,9 +71,9 @@ impl<'a> View<'a> {
     }
 
     /// The reports that have not been printed as they are now.
-    pub fn news(&mut self, survey: &Survey) -> Vec<Report> {
-        let judge = Judge::new(&survey.facts, &self.cluster.rules, &self.cluster.flags);
-        let all = &survey.facts.claims.objects;
+    pub fn news(&mut self, gatherer: &Gatherer) -> Vec<Report> {
+        let judge = Judge::new(&gatherer.facts, &self.cluster.rules, &self.cluster.flags);
+        let all = &gatherer.facts.claims.objects;
         let claims: Vec<_> = match &self.order[..] {
             [] => all.values().collect(),
             named => named.iter().filter_map(|key| all.get(key)).collect(),

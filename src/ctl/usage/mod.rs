@@ -2,15 +2,18 @@
 
 mod render;
 
-use super::cluster::{
-    Cluster, Targets,
-    follow::{LOOK_AGAIN, Mode},
-    selection::select,
+use super::{
+    cluster::{
+        Cluster, Targets,
+        follow::{LOOK_AGAIN, Mode},
+        selection::select,
+    },
+    explain::{Item, items},
+    gather::{Gatherer, Prometheus, Source},
 };
 use crate::{
     ctl::{
         Error,
-        meter::{Item, Meter, Prometheus, Source, items},
         terminal::{self, LiveLines, Output, output},
     },
     model::wording,
@@ -56,29 +59,29 @@ pub(super) async fn usage(cluster: &Cluster, options: &Options) -> Result<ExitCo
     } else {
         Mode::Once
     };
-    let mut meter = Meter::new(cluster, targets.namespace(cluster), mode);
+    let mut gatherer = Gatherer::new(cluster, targets.namespace(cluster), mode);
     if targets.named.is_empty() {
-        meter.read_claims(targets.selector.as_deref(), None);
+        gatherer.read_summaries(targets.selector.as_deref(), None);
     } else {
         let selection = select(cluster, targets, &[]).await?;
         match mode {
-            Mode::Once => meter.use_claims(&selection.claims),
-            Mode::Follow => meter.read_claims(None, Some(selection.keys())),
+            Mode::Once => gatherer.use_summaries(&selection.claims),
+            Mode::Follow => gatherer.read_summaries(None, Some(selection.keys())),
         }
     }
     let source = Source::new(options.prometheus.as_ref(), kubelet::TIME_LIMIT).await?;
-    meter.measure(&source).await?;
-    if meter.facts.measured.is_empty() && !targets.all_namespaces {
+    gatherer.measure(&source).await?;
+    if gatherer.facts.measured.is_empty() && !targets.all_namespaces {
         cluster.require_namespace().await?;
     }
     if options.watch {
-        return follow(&mut meter, &source, options).await;
+        return follow(&mut gatherer, &source, options).await;
     }
 
-    let mut items = items(&meter.facts);
+    let mut items = items(&gatherer.facts);
     let failures = render::failures(&items, options.over.is_some());
     let unmeasured = items.iter().filter(|it| it.is_unmeasured).count();
-    let notes = render::notes(&items, &meter.facts);
+    let notes = render::notes(&items, &gatherer.facts);
     keep_wanted(&mut items, options);
     let lines = lines(&items, options)?;
     if !lines.is_empty() {
@@ -109,7 +112,7 @@ pub(super) async fn usage(cluster: &Cluster, options: &Options) -> Result<ExitCo
 
 /// A terminal is redrawn. Anything else gets the whole list again whenever a figure has changed.
 async fn follow(
-    meter: &mut Meter<'_>,
+    gatherer: &mut Gatherer<'_>,
     source: &Source,
     options: &Options,
 ) -> Result<ExitCode, Error> {
@@ -117,10 +120,10 @@ async fn follow(
     let mut screen = LiveLines::default();
     let mut shown = None;
     loop {
-        let mut items = items(&meter.facts);
+        let mut items = items(&gatherer.facts);
         let failures = [
             render::failures(&items, false),
-            render::notes(&items, &meter.facts),
+            render::notes(&items, &gatherer.facts),
         ]
         .concat();
         keep_wanted(&mut items, options);
@@ -146,9 +149,9 @@ async fn follow(
             failures.iter().for_each(|it| terminal::remark("", it));
             shown = stats;
         }
-        let pause = PAUSE_PER_NODE.saturating_mul(meter.nodes.try_into().unwrap_or(u32::MAX));
-        meter.follow_for(pause.max(LOOK_AGAIN)).await;
-        meter.measure(source).await?;
+        let pause = PAUSE_PER_NODE.saturating_mul(gatherer.nodes.try_into().unwrap_or(u32::MAX));
+        gatherer.follow_for(pause.max(LOOK_AGAIN)).await;
+        gatherer.measure(source).await?;
     }
 }
 

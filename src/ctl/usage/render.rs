@@ -3,7 +3,8 @@
 use crate::{
     ctl::{
         cluster::ClusterFlags,
-        meter::{Facts, Item, NEARLY_FULL},
+        explain::{Item, NEARLY_FULL},
+        gather::Facts,
         terminal::{
             self, Output, Tone,
             output::some_of,

@@ -124,7 +124,7 @@ impl Standing {
 mod tests {
     use super::*;
     use crate::{
-        ctl::{cluster::ClusterFlags, explain::Facts},
+        ctl::{cluster::ClusterFlags, gather::Facts},
         model::{
             ConditionKind, ResizeState,
             fixtures::{gib, pair},

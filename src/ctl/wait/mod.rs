@@ -8,7 +8,8 @@ pub use goal::{Goal, Standing};
 
 use super::{
     cluster::{AT_ONCE, Cluster, Targets, follow::Mode, selection::select},
-    explain::{Judge, Report, State, Survey, WhichClaims, render},
+    explain::{Judge, Report, State, render},
+    gather::{Gatherer, WhichClaims},
 };
 use crate::{
     ctl::{
@@ -131,25 +132,20 @@ impl Waiter<'_> {
         let mut looks = Looks::default();
         let first = async {
             let keys = self.goals.iter().map(|(key, _)| key.clone()).collect();
-            let mut survey = Survey::start(
-                self.cluster,
-                self.namespace,
-                WhichClaims::Named(keys),
-                Mode::Follow,
-            )
-            .await?;
-            survey.complete().await?;
-            let outcome = self.look(&survey, &mut looks).await?;
-            Ok::<_, Error>((survey, outcome))
+            let mut gatherer = Gatherer::new(self.cluster, self.namespace, Mode::Follow);
+            gatherer.read_claims(WhichClaims::Named(keys)).await?;
+            gatherer.complete().await?;
+            let outcome = self.look(&gatherer, &mut looks).await?;
+            Ok::<_, Error>((gatherer, outcome))
         };
         let first = timeout(self.timeout.max(FIRST_LOOK), first).await;
-        let (mut survey, outcome) = first.map_err(|_| NO_ANSWER)??;
+        let (mut gatherer, outcome) = first.map_err(|_| NO_ANSWER)??;
         let outcome = match outcome {
             Some(outcome) => outcome,
             None => {
                 let rest = timeout_at(
                     self.started + self.timeout,
-                    self.follow(&mut survey, &mut looks),
+                    self.follow(&mut gatherer, &mut looks),
                 );
                 rest.await.unwrap_or(Ok(Outcome::TimedOut))?
             }
@@ -181,16 +177,24 @@ impl Waiter<'_> {
     }
 
     /// An API server that is away for a moment is one more thing to wait for.
-    async fn follow(&self, survey: &mut Survey<'_>, looks: &mut Looks) -> Result<Outcome, Error> {
+    async fn follow(
+        &self,
+        gatherer: &mut Gatherer<'_>,
+        looks: &mut Looks,
+    ) -> Result<Outcome, Error> {
         loop {
-            survey.next().await;
-            let failure = survey.complete().await.err().or(survey.trouble().cloned());
+            gatherer.next().await;
+            let failure = gatherer
+                .complete()
+                .await
+                .err()
+                .or(gatherer.trouble().cloned());
             looks.trouble = failure.as_ref().map(ToString::to_string);
             match failure {
                 Some(error) if error.is_forbidden() => return Err(error.into()),
                 Some(_) => {}
                 None => {
-                    if let Some(outcome) = self.look(survey, looks).await? {
+                    if let Some(outcome) = self.look(gatherer, looks).await? {
                         return Ok(outcome);
                     }
                 }
@@ -199,12 +203,16 @@ impl Waiter<'_> {
     }
 
     /// Shows what is new. Returns the outcome once there is one.
-    async fn look(&self, survey: &Survey<'_>, looks: &mut Looks) -> Result<Option<Outcome>, Error> {
-        let judge = Judge::new(&survey.facts, &self.cluster.rules, &self.cluster.flags);
+    async fn look(
+        &self,
+        gatherer: &Gatherer<'_>,
+        looks: &mut Looks,
+    ) -> Result<Option<Outcome>, Error> {
+        let judge = Judge::new(&gatherer.facts, &self.cluster.rules, &self.cluster.flags);
         let mut standings = Vec::new();
         let mut pods = HashSet::new();
         for (key, goal) in &self.goals {
-            let Some(claim) = survey.facts.claims.objects.get(key) else {
+            let Some(claim) = gatherer.facts.claims.objects.get(key) else {
                 return Err(
                     format!("no PVC {} in namespace {}", key.name(), key.namespace()).into(),
                 );
@@ -227,7 +235,7 @@ impl Waiter<'_> {
         looks.standings = standings;
         self.show(looks, false);
         if !looks.may_not_nudge {
-            let nudge = |pod| nudge::nudge(&self.cluster.client, pod, survey.facts.now);
+            let nudge = |pod| nudge::nudge(&self.cluster.client, pod, gatherer.facts.now);
             let replies: Vec<_> = stream::iter(pods)
                 .map(nudge)
                 .buffer_unordered(AT_ONCE)

@@ -7,7 +7,7 @@ use crate::{
         Uid, Version, text,
     },
     sizing::{
-        History, LastStep, Lineage, Metadata, annotation, guard,
+        History, HistoryError, LastStep, Lineage, Metadata, annotation, guard,
         manager::{Provenance, ownership},
     },
 };
@@ -118,8 +118,7 @@ impl ClaimSummary {
         self.request.max(self.capacity)
     }
 
-    /// The error says what is wrong with the annotation.
-    pub fn history(&self) -> Result<History, String> {
+    pub fn history(&self) -> Result<History, HistoryError> {
         match self.annotation(annotation::HISTORY) {
             Some(text) => History::parse(text, &self.uid),
             None => Ok(self.history.unpack()),

@@ -36,6 +36,25 @@ pub enum ReplaceStep {
     Done,
 }
 
+/// Why a replacement must not go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Halt {
+    #[error("someone else has deleted the StatefulSet")]
+    Deleted,
+    /// No manifest would make it safe.
+    #[error("{0}")]
+    Unfit(String),
+    /// The saved manifest no longer fits the pods, and a person can correct it.
+    #[error("{0}")]
+    Outdated(String),
+}
+
+impl From<Halt> for crate::ctl::Error {
+    fn from(halt: Halt) -> Self {
+        Self::Stopped(halt.to_string())
+    }
+}
+
 /// What one run knows of one replacement.
 #[derive(Clone, Debug)]
 pub struct Replacement {
@@ -61,8 +80,7 @@ impl Replacement {
         }
     }
 
-    /// The error says why it must not go on.
-    pub fn next(&self, seen: &Seen) -> Result<ReplaceStep, String> {
+    pub fn next(&self, seen: &Seen) -> Result<ReplaceStep, Halt> {
         Ok(match (self.next_for_set(seen)?, seen.copies.first()) {
             (ReplaceStep::Finish(_) | ReplaceStep::Done, Some((claim, _))) => {
                 ReplaceStep::RemoveCopy(claim.clone())
@@ -71,9 +89,9 @@ impl Replacement {
         })
     }
 
-    fn next_for_set(&self, seen: &Seen) -> Result<ReplaceStep, String> {
+    fn next_for_set(&self, seen: &Seen) -> Result<ReplaceStep, Halt> {
         match (&seen.set, &self.saved) {
-            (None, None) => Err("someone else has deleted the StatefulSet".into()),
+            (None, None) => Err(Halt::Deleted),
             (None, Some(saved)) => self.create(saved, seen),
             (Some(old), Some(saved)) if old.uid() == saved.uid() && old.is_being_deleted() => {
                 Ok(match saved.with_late_changes(old) {
@@ -118,12 +136,12 @@ impl Replacement {
         }
     }
 
-    fn delete(&self, old: &Manifest, seen: &Seen) -> Result<ReplaceStep, String> {
+    fn delete(&self, old: &Manifest, seen: &Seen) -> Result<ReplaceStep, Halt> {
         if !old.is_observed() {
             return Ok(ReplaceStep::Wait("the StatefulSet controller"));
         }
         if let Some(why) = old.refusal() {
-            return Err(why);
+            return Err(Halt::Unfit(why));
         }
         let claims: Vec<_> = seen.claims.iter().map(|claim| &claim.uid).collect();
         let mut manifest = old.edited(&self.edit, &claims);
@@ -146,9 +164,9 @@ impl Replacement {
         })
     }
 
-    fn create(&self, saved: &Manifest, seen: &Seen) -> Result<ReplaceStep, String> {
+    fn create(&self, saved: &Manifest, seen: &Seen) -> Result<ReplaceStep, Halt> {
         if let Some(why) = saved.unknown_strategy() {
-            return Err(why);
+            return Err(Halt::Unfit(why));
         }
         match &seen.last_state {
             Some(last) if saved.with_late_changes(last) != *saved => {
@@ -157,7 +175,7 @@ impl Replacement {
             Some(_) => {}
             None => {
                 if let Some(why) = seen.outdates(saved) {
-                    return Err(why);
+                    return Err(Halt::Outdated(why));
                 }
             }
         }
@@ -179,7 +197,7 @@ impl Replacement {
     }
 
     /// The steps after the create.
-    fn settle(&self, new: &Manifest, seen: &Seen) -> Result<ReplaceStep, String> {
+    fn settle(&self, new: &Manifest, seen: &Seen) -> Result<ReplaceStep, Halt> {
         let adopts =
             |pod: &super::seen::Dependent| pod.owners.is_empty() && pod.is_within(&new.set());
         // The controller syncs one name at a time, so only the first status can be stale.

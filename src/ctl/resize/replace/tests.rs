@@ -259,7 +259,7 @@ fn play(kubernetes: &mut Kubernetes, events: &[Event]) -> Result<ReplaceStep, St
         match event {
             ReplaceStep | CrashInStep => {
                 let seen = kubernetes.seen(run.before.set.is_some());
-                let step = run.next(&seen)?;
+                let step = run.next(&seen).map_err(|halt| halt.to_string())?;
                 kubernetes.serve(&step);
                 run.took(&step, &seen);
                 file.clone_from(&run.saved);

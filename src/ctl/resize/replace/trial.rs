@@ -4,7 +4,7 @@ use super::{
     PATIENCE, POLL, Replacer, TemplateEdit,
     manifest::{Manifest, SetPatch},
     seen::Seen,
-    step::{ReplaceStep, Replacement},
+    step::{Halt, ReplaceStep, Replacement},
 };
 use crate::{
     ctl::{
@@ -49,7 +49,8 @@ impl Replacer<'_> {
                 self.saved.clone(),
                 self.seen.clone(),
             );
-            let step = restoring.next(&self.seen).map_err(|why| {
+            let step = restoring.next(&self.seen).map_err(|halt| {
+ let Halt::Outdated(why) = halt else { return halt.into(); };
                 let path = self.path.display();
                 let Some(copy) = self.copy_to_create() else {
                     return format!("{path}: {why}").into();
@@ -139,7 +140,7 @@ impl Replacer<'_> {
             match seen.set.clone() {
                 Some(set) if set.is_observed() => return Ok((set, seen)),
                 Some(_) => sleep(POLL).await,
-                None => return Err("someone else has deleted the StatefulSet".into()),
+                None => return Err(Halt::Deleted.into()),
             }
             seen = self.requests.look(None).await?;
         }

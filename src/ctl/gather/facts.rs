@@ -3,6 +3,7 @@
 //! Only the claims must be readable. Whatever else this user may not read makes the answer less
 //! exact.
 
+use super::{Needs, measured::Measured};
 use crate::{
     ctl::cluster::follow::{Indexed, Known},
     k8s::{
@@ -11,9 +12,12 @@ use crate::{
     },
     model::{AttributesClass, AttributesClasses, Claim, ObjectKey, Volume},
     sidecar::cache::classes::ABSENT,
-    sizing::{Mounts, Quota, StatefulSet, StorageClass, Warning},
+    sizing::{
+        Mounts, Quota, StatefulSet, StorageClass, Warning, guard::Guards, policy::ClaimIndex,
+    },
 };
 use serde_json::Value;
+use std::collections::HashMap;
 
 #[derive(Default)]
 pub struct Facts {
@@ -23,7 +27,7 @@ pub struct Facts {
     /// `None` is a volume that no CSI driver serves.
     pub volumes: Known<Option<Volume>>,
     pub storage_classes: Known<StorageClass>,
-    pub classes: Known<AttributesClass>,
+    pub attributes_classes: Known<AttributesClass>,
     pub leases: Known<LeaseHolder>,
     pub pods: Indexed<Mounts>,
     pub sets: Known<StatefulSet>,
@@ -31,6 +35,14 @@ pub struct Facts {
     pub quotas: Known<Quota>,
     /// The pods in the namespaces of the driver's Leases, if only one claim was named.
     pub controller_pods: Vec<Value>,
+    /// All that has been needed to say where the claims stand.
+    pub needed: Needs,
+    /// The claims as the growth policy sees them. A command that shows usage holds no more of them.
+    pub summaries: Indexed<ClaimIndex>,
+    /// For each of those whose usage is to be shown.
+    pub measured: HashMap<ObjectKey, Measured>,
+    /// Only where a verdict depends on it, and this user may check.
+    pub guards: Guards,
 }
 
 /// A resource that was needed, and could not be read.
@@ -53,21 +65,33 @@ impl Facts {
     }
 
     pub fn attribute_classes(&self) -> Option<AttributesClasses> {
-        if self.classes.failure().is_some_and(ApiError::is_unserved) {
+        if self
+            .attributes_classes
+            .failure()
+            .is_some_and(ApiError::is_unserved)
+        {
             return Some(AttributesClasses::Unavailable(ABSENT.into()));
         }
-        Some(self.classes.get()?.values().cloned().collect())
+        Some(self.attributes_classes.get()?.values().cloned().collect())
     }
 
     pub fn unread(&self) -> Vec<Unread> {
         let failures = [
-            ("events", self.warnings.failure()),
-            ("leases", self.leases.failure()),
+            (
+                "events",
+                self.warnings.failure().filter(|_| self.needed.warnings),
+            ),
+            (
+                "leases",
+                self.leases.failure().filter(|_| self.needed.leases),
+            ),
             (path::VOLUMES, self.volumes.failure()),
-            ("pods", self.pods.failure()),
+            ("pods", self.pods.failure().filter(|_| self.needed.pods)),
             (
                 path::CLASSES,
-                self.classes.failure().filter(|it| !it.is_unserved()),
+                self.attributes_classes
+                    .failure()
+                    .filter(|it| self.needed.classes && !it.is_unserved()),
             ),
         ];
         let unread = |(resource, error): (_, Option<&ApiError>)| {

@@ -1,16 +1,15 @@
-//! Gathers the facts about some claims, and keeps them current. It judges nothing.
+//! Gathers what says where some claims stand, and keeps that current.
 
-use super::{Facts, leadership, warnings::is_about_resizing};
+use super::Facts;
+use super::Gatherer;
 use crate::{
     ctl::{
         Error,
-        cluster::{
-            Cluster,
-            follow::{Follower, Known, Mode, Occasion, Reading},
-        },
+        cluster::follow::{Known, Mode, Occasion, Reading},
+        explain::leadership,
     },
     k8s::client::{ApiError, Raw, found, path, watch::Item},
-    model::{Claim, ObjectKey, Version, Volume},
+    model::{Claim, ObjectKey, Volume},
     sizing::read::kinds::Selector,
 };
 use k8s_openapi::{
@@ -19,7 +18,7 @@ use k8s_openapi::{
 };
 use kube::{Api, api::ListParams};
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
     time::Duration,
 };
 
@@ -28,7 +27,7 @@ const READ_ONE_BY_ONE: usize = 20;
 /// Changes to many claims share one look for this long.
 const GATHER_FOR: Duration = Duration::from_millis(100);
 
-/// Which claims a survey is about.
+/// Which claims a command is about.
 pub enum WhichClaims {
     /// These, which have just been read.
     Read(Vec<Claim>),
@@ -51,6 +50,14 @@ pub struct Needs {
 }
 
 impl Needs {
+    fn add(&mut self, more: Self) {
+        self.storage_classes |= more.storage_classes;
+        self.classes |= more.classes;
+        self.leases |= more.leases;
+        self.pods |= more.pods;
+        self.warnings |= more.warnings;
+    }
+
     /// To say where each of these claims stands.
     fn of<'a>(claims: impl Iterator<Item = &'a Claim>) -> Self {
         let mut needs = Self::default();
@@ -68,58 +75,30 @@ impl Needs {
     }
 }
 
-pub struct Survey<'a> {
-    pub facts: Facts,
-    cluster: &'a Cluster,
-    /// `None` is all of them.
-    namespace: Option<&'a str>,
-    mode: Mode,
-    /// The claims, if they cannot change.
-    named: Option<Vec<ObjectKey>>,
-    follower: Follower<Facts>,
-    /// The version of each claim when its volume was read by name.
-    volume_read_at: HashMap<ObjectKey, Version>,
-}
-
-impl<'a> Survey<'a> {
+impl Gatherer<'_> {
     /// Reads the claims, and nothing else yet.
-    pub async fn start(
-        cluster: &'a Cluster,
-        namespace: Option<&'a str>,
-        claims: WhichClaims,
-        mode: Mode,
-    ) -> Result<Self, Error> {
-        let mut survey = Self {
-            facts: Facts::default(),
-            cluster,
-            namespace,
-            mode,
-            named: None,
-            follower: Follower::new(&cluster.client, namespace, mode),
-            volume_read_at: HashMap::new(),
-        };
-        let mut wanted = Selector::within(namespace);
+    pub async fn read_claims(&mut self, claims: WhichClaims) -> Result<(), Error> {
+        let mut wanted = Selector::within(self.namespace);
         let mut settled_to_keep = None;
         match claims {
             WhichClaims::Read(claims) => {
-                survey.named = Some(claims.iter().map(|claim| claim.key.clone()).collect());
+                self.named = Some(claims.iter().map(|claim| claim.key.clone()).collect());
                 let by_key = claims.into_iter().map(|claim| (claim.key.clone(), claim));
-                survey.facts.claims =
-                    Known::from(by_key.collect::<crate::k8s::client::Objects<_>>());
+                self.facts.claims = Known::from(by_key.collect::<crate::k8s::client::Objects<_>>());
             }
             WhichClaims::Named(keys) => {
                 if let [only] = &keys[..] {
                     wanted.fields = format!("metadata.name={}", only.name());
                 }
-                survey.named = Some(keys);
+                self.named = Some(keys);
             }
             WhichClaims::Matching(selector) => wanted.labels = selector,
             // With `Follow`, one that has just finished is shown once more.
             WhichClaims::Unfinished(also) => {
-                settled_to_keep = Some(also).filter(|_| mode == Mode::Once)
+                settled_to_keep = Some(also).filter(|_| self.mode == Mode::Once)
             }
         }
-        let named: Option<HashSet<_>> = survey.named.clone().map(HashSet::from_iter);
+        let named: Option<HashSet<_>> = self.named.clone().map(HashSet::from_iter);
         let keeps = move |claim: &Claim| match &named {
             Some(keys) => keys.contains(&claim.key),
             None => {
@@ -129,16 +108,15 @@ impl<'a> Survey<'a> {
                         .is_none_or(|it| it.contains(&claim.key))
             }
         };
-        survey
-            .follower
-            .start_some(&mut survey.facts, |it| &mut it.claims, wanted, keeps);
-        survey.follower.until_listed(&mut survey.facts).await;
-        if survey.facts.claims.is_forbidden() {
-            survey.read_claims_by_name().await;
+        self.follower
+            .start_some(&mut self.facts, |it| &mut it.claims, wanted, keeps);
+        self.follower.until_listed(&mut self.facts).await;
+        if self.facts.claims.is_forbidden() {
+            self.read_claims_by_name().await;
         }
-        match survey.facts.claims.failure() {
+        match self.facts.claims.failure() {
             Some(error) => Err(error.clone().into()),
-            None => Ok(survey),
+            None => Ok(()),
         }
     }
 
@@ -146,7 +124,7 @@ impl<'a> Survey<'a> {
     pub async fn complete(&mut self) -> Result<(), ApiError> {
         loop {
             let mut needs = Needs::of(self.facts.claims.objects.values());
-            needs.storage_classes &= self.facts.storage_classes.reading == Reading::Unasked;
+            needs.storage_classes &= !self.facts.needed.storage_classes;
             self.read(needs).await?;
             // The claims may have moved on while the rest was listed.
             let now = Needs::of(self.facts.claims.objects.values());
@@ -161,6 +139,7 @@ impl<'a> Survey<'a> {
 
     /// Reads the claims' volumes and whatever else is asked for, unless that is known already.
     pub async fn read(&mut self, needs: Needs) -> Result<(), ApiError> {
+        self.facts.needed.add(needs);
         self.start_volumes();
         self.start_lists(needs);
         self.follower.until_listed(&mut self.facts).await;
@@ -190,10 +169,7 @@ impl<'a> Survey<'a> {
                 .take_changes_for(&mut self.facts, GATHER_FOR)
                 .await;
         }
-        let is_followed = matches!(
-            self.facts.claims.reading,
-            Reading::Listed | Reading::Stale(_)
-        );
+        let is_followed = self.facts.claims.is_listed();
         if occasion == Occasion::Timer && !is_followed {
             self.read_claims_by_name().await;
         }
@@ -229,7 +205,7 @@ impl<'a> Survey<'a> {
             follower.start(facts, |it| &mut it.storage_classes);
         }
         if needs.classes {
-            follower.start(facts, |it| &mut it.classes);
+            follower.start(facts, |it| &mut it.attributes_classes);
         }
         if needs.leases {
             follower.start(facts, |it| &mut it.leases);
@@ -244,8 +220,7 @@ impl<'a> Survey<'a> {
             follower.start(facts, |it| &mut it.quotas);
         }
         if needs.warnings {
-            let all = Selector::within(self.namespace);
-            follower.start_some(facts, |it| &mut it.warnings, all, is_about_resizing);
+            self.read_warnings();
         }
     }
 

@@ -1,45 +1,20 @@
-//! What a [`super::Meter`] has gathered.
+//! What the facts say of the claims that have been measured.
 
+use super::Facts;
 use crate::{
-    ctl::{
-        cluster::follow::{Indexed, Known},
-        explain::leadership,
-    },
-    k8s::election::LeaseHolder,
-    model::{AttributesClass, ObjectKey},
+    ctl::explain::leadership,
+    model::{ObjectKey, Reason},
     sizing::{
-        Mounts, PodSummary, Quota, StatefulSet, StatsError, StorageClass, Warning,
-        guard::Guards,
-        policy::{
-            ClaimIndex, ClaimSummary, Clock, ClusterSnapshot, Decision, Observations, Reading, Room,
-        },
+        PodSummary, StatsError, Warning,
+        policy::{ClaimSummary, Clock, ClusterSnapshot, Decision, Observations, Reading, Room},
     },
 };
 use arcstr::ArcStr;
-use std::collections::HashMap;
 
 /// The autoscaler's default, since the running one's flags cannot be seen.
 const INTERVAL: i64 = 60;
 /// In seconds. Kubelet measures a new pod's volumes within two minutes.
 const FIRST_STATS_TAKE: i64 = 180;
-
-#[derive(Default)]
-pub struct Facts {
-    pub claims: Indexed<ClaimIndex>,
-    pub pods: Indexed<Mounts>,
-    /// Only where a verdict depends on it, and this user may check.
-    pub guards: Guards,
-    pub sets: Known<StatefulSet>,
-    pub classes: Known<StorageClass>,
-    pub attributes_classes: Known<AttributesClass>,
-    pub quotas: Known<Quota>,
-    pub leases: Known<LeaseHolder>,
-    /// The autoscaler's.
-    pub warnings: Known<Warning>,
-    /// For each claim that is to be shown.
-    pub measured: HashMap<ObjectKey, Measured>,
-    pub now: i64,
-}
 
 pub struct Measured {
     pub reading: Reading,
@@ -67,9 +42,9 @@ impl Default for Measured {
 impl Facts {
     pub fn snapshot(&self) -> ClusterSnapshot<'_> {
         ClusterSnapshot {
-            claims: &self.claims.objects,
+            claims: &self.summaries.objects,
             sets: &self.sets.objects,
-            classes: &self.classes.objects,
+            classes: &self.storage_classes.objects,
             attributes_classes: &self.attributes_classes.objects,
             quotas: &self.quotas.objects,
             pods: &self.pods.objects,
@@ -83,24 +58,32 @@ impl Facts {
             now: self.now,
             interval: INTERVAL,
         };
-        let (claim, measured) = self.claims.objects.get(key).zip(self.measured.get(key))?;
+        let (claim, measured) = self
+            .summaries
+            .objects
+            .get(key)
+            .zip(self.measured.get(key))?;
         Some(self.snapshot().decide(key, claim, &measured.seen, clock))
     }
 
     pub fn room(&self, key: &ObjectKey) -> Option<Room> {
-        let (claim, measured) = self.claims.objects.get(key).zip(self.measured.get(key))?;
+        let (claim, measured) = self
+            .summaries
+            .objects
+            .get(key)
+            .zip(self.measured.get(key))?;
         Some(self.snapshot().room(key, claim, &measured.seen, self.now))
     }
 
     /// A pod that mounts the claim, and has a container that is down after a crash.
-    pub(super) fn crashing_pod(&self, key: &ObjectKey) -> Option<(&ObjectKey, &PodSummary)> {
+    pub fn crashing_pod(&self, key: &ObjectKey) -> Option<(&ObjectKey, &PodSummary)> {
         self.pods
             .objects
             .of(key)
             .find(|(_, pod)| pod.back_off().is_some())
     }
 
-    pub(super) fn should_have_stats(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
+    pub fn should_have_stats(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
         let has_run = |pod: &PodSummary| {
             pod.crash.is_some()
                 || pod
@@ -111,12 +94,16 @@ impl Facts {
     }
 
     /// The autoscaler's newest on the claim.
-    pub fn warning(&self, claim: &ClaimSummary) -> Option<&Warning> {
-        let own = self
-            .warnings
-            .objects
-            .values()
-            .filter(|it| it.about == claim.uid);
+    pub fn warning(&self, key: &ObjectKey, claim: &ClaimSummary) -> Option<&Warning> {
+        // An event's name begins as its object's does.
+        let start = &key.name()[..key.name().floor_char_boundary(200)];
+        let from = (self.warnings.objects).range(ObjectKey::new(key.namespace(), start)..);
+        let alike = from.take_while(|(it, _)| {
+            it.namespace() == key.namespace() && it.name().starts_with(start)
+        });
+        let own = alike
+            .map(|(_, it)| it)
+            .filter(|it| it.about == claim.uid && is_autoscalers(it));
         own.max_by_key(|it| it.last)
     }
 
@@ -124,4 +111,8 @@ impl Facts {
     pub fn why_no_autoscaler(&self, namespace: &str) -> Option<String> {
         leadership::why_no_autoscaler(self.leases.get()?, namespace, self.now)
     }
+}
+
+pub(super) fn is_autoscalers(warning: &Warning) -> bool {
+    warning.reason == Reason::VolumeCannotGrow.to_string()
 }

@@ -2,7 +2,7 @@
 
 mod series;
 
-use super::{Facts, Found};
+use super::{Facts, stats::Found};
 use crate::{
     ctl::Error,
     k8s::client::{ApiError, Client, config::ConfigSource, path},
@@ -299,7 +299,7 @@ impl Answers<'_> {
         let has_clusters =
             self.clusters.len() > 1 || self.by_claim.values().any(|it| series::shows_clusters(it));
         let find = |key: &ObjectKey| {
-            let created = self.facts.claims.objects.get(key)?.created.into();
+            let created = self.facts.summaries.objects.get(key)?.created.into();
             let own = series::own(self.by_claim.get(key)?, created, has_clusters).transpose()?;
             let found = Found {
                 rate: own

@@ -1,28 +1,16 @@
-//! Gathers claims, the pods that mount them, and their volume stats, for `usage` and `status`.
-//! An [`Item`] is what those mean for one claim.
+//! Gathers the volume stats of claims, and all else that the growth policy would go by.
 
-mod facts;
-mod item;
-mod prometheus;
-
-pub use facts::Facts;
-pub use item::{Item, NEARLY_FULL, items};
-pub use prometheus::Prometheus;
-
+use super::{Facts, Gatherer, Prometheus, measured::is_autoscalers};
 use crate::{
     ctl::{
         Error,
-        cluster::{
-            AT_ONCE, Cluster, appliers,
-            follow::{Follower, Mode},
-            selection::Selected,
-        },
+        cluster::{AT_ONCE, appliers, follow::Mode, selection::Selected},
         terminal,
     },
     k8s::client::{ApiError, path},
-    model::{ObjectKey, Reason},
+    model::ObjectKey,
     sizing::{
-        Crash, Needed, StatsError, Warning,
+        Crash, Needed, StatsError,
         policy::{ClaimIndex, Reading},
         read::{kinds::Selector, kubelet},
         space,
@@ -58,40 +46,17 @@ impl Source {
 }
 
 /// What a source says of one claim.
-struct Found {
-    reading: Reading,
+pub(super) struct Found {
+    pub reading: Reading,
     /// In bytes a second.
-    rate: Option<f64>,
-    node: Option<ArcStr>,
+    pub rate: Option<f64>,
+    pub node: Option<ArcStr>,
 }
 
-pub struct Meter<'a> {
-    pub facts: Facts,
-    /// How many nodes the last reading asked.
-    pub nodes: usize,
-    cluster: &'a Cluster,
-    namespace: Option<&'a str>,
-    mode: Mode,
-    named: Option<Vec<ObjectKey>>,
-    follower: Follower<Facts>,
-}
-
-impl<'a> Meter<'a> {
-    pub fn new(cluster: &'a Cluster, namespace: Option<&'a str>, mode: Mode) -> Self {
-        Self {
-            facts: Facts::default(),
-            nodes: 0,
-            cluster,
-            namespace,
-            mode,
-            named: None,
-            follower: Follower::new(&cluster.client, namespace, mode),
-        }
-    }
-
+impl Gatherer<'_> {
     /// Only these, as they were just read.
-    pub fn use_claims(&mut self, claims: &[Selected]) {
-        self.facts.claims = claims
+    pub fn use_summaries(&mut self, claims: &[Selected]) {
+        self.facts.summaries = claims
             .iter()
             .map(Selected::summary)
             .collect::<ClaimIndex>()
@@ -99,25 +64,19 @@ impl<'a> Meter<'a> {
     }
 
     /// Those that match `labels`, or only the `named` among them.
-    pub fn read_claims(&mut self, labels: Option<&str>, named: Option<Vec<ObjectKey>>) {
-        self.named = named;
+    pub fn read_summaries(&mut self, labels: Option<&str>, named: Option<Vec<ObjectKey>>) {
+        self.to_measure = named;
         let wanted = Selector {
             labels: labels.unwrap_or_default().into(),
             ..Selector::within(self.namespace)
         };
-        (self.follower).start_some(&mut self.facts, |it| &mut it.claims, wanted, |_| true);
-    }
-
-    pub fn read_warnings(&mut self) {
-        let is_autoscalers = |it: &Warning| it.reason == Reason::VolumeCannotGrow.to_string();
-        let all = Selector::within(self.namespace);
-        (self.follower).start_some(&mut self.facts, |it| &mut it.warnings, all, is_autoscalers);
+        (self.follower).start_some(&mut self.facts, |it| &mut it.summaries, wanted, |_| true);
     }
 
     /// Leaves out the claims that the autoscaler does not look after. Returns whether any is left.
     pub async fn keep_enrolled(&mut self) -> Result<bool, ApiError> {
         self.follower.until_listed(&mut self.facts).await;
-        if let Some(error) = self.facts.claims.failure() {
+        if let Some(error) = self.facts.summaries.failure() {
             return Err(error.clone());
         }
         self.read_warnings();
@@ -128,15 +87,16 @@ impl<'a> Meter<'a> {
             .warnings
             .objects
             .values()
+            .filter(|it| is_autoscalers(it))
             .map(|it| &it.about)
             .collect();
-        let enrolled = facts.claims.objects.all().iter().filter(|(key, claim)| {
+        let enrolled = facts.summaries.objects.all().iter().filter(|(key, claim)| {
             facts.snapshot().is_enrolled(key, claim)
                 || claim.has_saved_set
                 || warned.contains(&claim.uid)
         });
         let named = self
-            .named
+            .to_measure
             .insert(enrolled.map(|(key, _)| key.clone()).collect());
         Ok(!named.is_empty())
     }
@@ -144,7 +104,8 @@ impl<'a> Meter<'a> {
     /// Where else a claim's annotations can be.
     fn read_enrolment(&mut self) {
         self.follower.start(&mut self.facts, |it| &mut it.sets);
-        self.follower.start(&mut self.facts, |it| &mut it.classes);
+        self.follower
+            .start(&mut self.facts, |it| &mut it.storage_classes);
     }
 
     pub async fn follow_for(&mut self, time: Duration) {
@@ -159,11 +120,11 @@ impl<'a> Meter<'a> {
         self.follower.start(&mut self.facts, |it| &mut it.quotas);
         self.follower.until_listed(&mut self.facts).await;
         let pods_failure = self.facts.pods.failure().filter(|it| !it.is_forbidden());
-        if let Some(error) = self.facts.claims.failure().or(pods_failure) {
+        if let Some(error) = self.facts.summaries.failure().or(pods_failure) {
             return Err(error.clone().into());
         }
         self.choose_claims();
-        let claims = self.facts.claims.objects.all();
+        let claims = self.facts.summaries.objects.all();
         if claims.values().any(|it| it.class.is_some()) {
             (self.follower).start(&mut self.facts, |it| &mut it.attributes_classes);
             self.follower.until_listed(&mut self.facts).await;
@@ -178,7 +139,8 @@ impl<'a> Meter<'a> {
         }
         let facts = &self.facts;
         let is_enrolled = |key| {
-            (facts.claims.objects.get(key)).is_some_and(|it| facts.snapshot().is_enrolled(key, it))
+            (facts.summaries.objects.get(key))
+                .is_some_and(|it| facts.snapshot().is_enrolled(key, it))
         };
         if facts.measured.keys().any(is_enrolled) {
             self.follower.start(&mut self.facts, |it| &mut it.leases);
@@ -190,11 +152,13 @@ impl<'a> Meter<'a> {
 
     fn choose_claims(&mut self) {
         let Facts {
-            claims, measured, ..
+            summaries: claims,
+            measured,
+            ..
         } = &mut self.facts;
         let (claims, now) = (claims.objects.all(), Timestamp::now().as_second());
         let mut before = std::mem::take(measured);
-        let chosen: Vec<_> = match &self.named {
+        let chosen: Vec<_> = match &self.to_measure {
             Some(named) => named
                 .iter()
                 .filter_map(|key| claims.get_key_value(key))
@@ -210,7 +174,7 @@ impl<'a> Meter<'a> {
 
     async fn ask_kubelets(&mut self, limit: Duration) -> HashMap<ObjectKey, Found> {
         let Facts {
-            claims,
+            summaries: claims,
             pods,
             measured,
             ..
@@ -263,7 +227,7 @@ impl<'a> Meter<'a> {
         facts.now = Timestamp::now().as_second();
         let mut all = std::mem::take(&mut facts.measured);
         for (key, measured) in &mut all {
-            let Some(claim) = facts.claims.objects.get(key) else {
+            let Some(claim) = facts.summaries.objects.get(key) else {
                 continue;
             };
             let pods = || facts.pods.objects.of(key).map(|(_, pod)| pod);

@@ -1,7 +1,7 @@
 //! One claim's usage. Its JSON form is an interface.
 
-use super::Facts;
 use crate::{
+    ctl::gather::Facts,
     model::{ObjectKey, Quantity, text},
     sizing::{
         StatsError, VolumeStats,
@@ -58,7 +58,7 @@ pub struct CrashLoop<'a> {
 
 /// The fullest first, and those with no volume stats last.
 pub fn items(facts: &Facts) -> Vec<Item<'_>> {
-    let claims = facts.claims.objects.all().iter();
+    let claims = facts.summaries.objects.all().iter();
     let mut items: Vec<_> = claims
         .filter_map(|(key, claim)| Item::of(facts, key, claim))
         .collect();
@@ -88,7 +88,8 @@ impl<'a> Item<'a> {
         let (measured, decision) = facts.measured.get(key).zip(facts.decide(key))?;
         let knows_guard = facts.guards.contains_key(key.namespace())
             || !facts.snapshot().depends_on_guard(key, claim);
-        let knows_all = facts.sets.get().is_some() && facts.classes.get().is_some() && knows_guard;
+        let knows_all =
+            facts.sets.get().is_some() && facts.storage_classes.is_listed() && knows_guard;
         let resized = claim.last_resized();
         let is_outdated =
             |it: &VolumeStats| resized.is_some_and(|end| predates(it, end, claim.capacity));
