@@ -3,10 +3,17 @@
 //!
 //! Each module imports only from those listed after it.
 
+#![warn(unreachable_pub)]
+// Dead code is judged in the full build, since an add-on may be the only user of a shared function.
+#![cfg_attr(
+    not(all(feature = "autoscaler", feature = "ctl")),
+    allow(dead_code, unused_imports)
+)]
+
 pub mod cli;
 
 #[cfg(feature = "ctl")]
-pub mod ctl;
+mod ctl;
 
 #[cfg(feature = "autoscaler")]
 pub mod autoscaler;

@@ -37,7 +37,7 @@ async fn run(invocation: Invocation) -> ExitCode {
         }
         Invocation::Doctor(settings) => sidecar::doctor::doctor(&settings).await,
         #[cfg(feature = "ctl")]
-        Invocation::Command(command) => csi_resizer::ctl::run(*command).await,
+        Invocation::Command(command) => command.run().await,
         Invocation::Print(text) => exit_status(terminal::print(&text)),
     }
 }

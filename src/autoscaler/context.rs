@@ -31,7 +31,7 @@ const REVIEWED_AT_ONCE: usize = 1000;
 /// In intervals. A step never relies on an earlier check, so this only makes a Warning timely.
 const GUARD_PERIOD: i64 = 10;
 
-pub const WATCHED: [Check; 6] = [
+pub(crate) const WATCHED: [Check; 6] = [
     Check::Claims,
     Check::Node,
     Check::Pods,
@@ -69,7 +69,7 @@ impl Autoscaler {
     }
 }
 
-pub struct Context<'a> {
+pub(crate) struct Context<'a> {
     pub autoscaler: &'a Autoscaler,
     /// A dry run has none, and so can write nothing.
     pub term: Option<Term>,
@@ -83,7 +83,7 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(
+    pub(crate) fn new(
         autoscaler: &'a Autoscaler,
         term: Option<Term>,
         queue: UnboundedSender<ScheduleRequest<ObjectKey>>,
@@ -99,7 +99,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    pub fn clock(&self) -> Clock {
+    pub(crate) fn clock(&self) -> Clock {
         let interval = self.autoscaler.settings.interval.as_secs();
         Clock {
             now: (self.autoscaler.host.wall_clock)().0 / 1_000_000,
@@ -108,24 +108,24 @@ impl<'a> Context<'a> {
     }
 
     /// Has the claim reconciled after this long, or sooner if something else asks for that.
-    pub fn schedule(&self, message: ObjectKey, after: Duration) {
+    pub(crate) fn schedule(&self, message: ObjectKey, after: Duration) {
         let run_at = Instant::now() + after;
         self.queue
             .unbounded_send(ScheduleRequest { message, run_at })
             .ok();
     }
 
-    pub fn is_current(&self) -> bool {
+    pub(crate) fn is_current(&self) -> bool {
         self.behind.borrow().is_empty()
     }
 
-    pub async fn until_current(&self) {
+    pub(crate) async fn until_current(&self) {
         let mut behind = self.behind.subscribe();
         behind.wait_for(BTreeSet::is_empty).await.ok();
     }
 
     /// Schedules each of these claims that has work.
-    pub fn review(&self, keys: impl IntoIterator<Item = ObjectKey>) {
+    pub(crate) fn review(&self, keys: impl IntoIterator<Item = ObjectKey>) {
         if !self.is_current() {
             return;
         }
@@ -139,7 +139,7 @@ impl<'a> Context<'a> {
     }
 
     /// One annotation on a class can concern every claim, so any change has all of them reviewed.
-    pub async fn review_on_change(&self) {
+    pub(crate) async fn review_on_change(&self) {
         loop {
             self.changed.notified().await;
             self.until_current().await;
@@ -154,7 +154,7 @@ impl<'a> Context<'a> {
     }
 
     /// Checks the guard on this claim, and keeps the result for its namespace. A dry run may not.
-    pub async fn check_guard(&self, key: &ObjectKey) -> Result<(), ApiError> {
+    pub(crate) async fn check_guard(&self, key: &ObjectKey) -> Result<(), ApiError> {
         if self.term.is_none() {
             return Ok(());
         }
@@ -180,7 +180,7 @@ impl<'a> Context<'a> {
     }
 
     /// Nothing tells us when policies come or go, so each namespace that needs them is asked again.
-    pub async fn follow_guards(&self) {
+    pub(crate) async fn follow_guards(&self) {
         loop {
             sleep(self.autoscaler.settings.interval).await;
             self.until_current().await;
@@ -193,7 +193,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    pub async fn deliver_events(&self) {
+    pub(crate) async fn deliver_events(&self) {
         if let Some(term) = &self.term {
             self.events.deliver(&self.autoscaler.client, term).await;
         }

@@ -17,7 +17,7 @@ use arcstr::ArcStr;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 #[derive(Default)]
-pub struct Inventory {
+pub(crate) struct Inventory {
     /// When its last event came, in Unix seconds.
     pub now: i64,
     pub claims: ClaimIndex,
@@ -38,7 +38,7 @@ pub struct Inventory {
 }
 
 /// What there is to do about a claim: a Warning, or else its decision's write.
-pub struct Work {
+pub(crate) struct Work {
     pub uid: Uid,
     pub version: Version,
     pub decision: Decision,
@@ -46,14 +46,14 @@ pub struct Work {
 }
 
 /// A claim, and the pod whose kubelet is asked about it.
-pub struct Mounted {
+pub(crate) struct Mounted {
     pub claim: ObjectKey,
     pub pod: ObjectKey,
 }
 
 impl Inventory {
     /// Decides about a claim, and notes its state for the metrics.
-    pub fn review(&mut self, key: &ObjectKey, clock: Clock) -> Option<Work> {
+    pub(crate) fn review(&mut self, key: &ObjectKey, clock: Clock) -> Option<Work> {
         let mut decision = self.decide(key, u64::MAX, clock)?;
         let (claim, record) = (self.claims.get(key)?, self.records.get_mut(key)?);
         if record.is_outdated(claim.version) {
@@ -71,12 +71,12 @@ impl Inventory {
     }
 
     /// With no step above `admitted` bytes.
-    pub fn decide(&self, key: &ObjectKey, admitted: u64, clock: Clock) -> Option<Decision> {
+    pub(crate) fn decide(&self, key: &ObjectKey, admitted: u64, clock: Clock) -> Option<Decision> {
         let (claim, record) = (self.claims.get(key)?, self.records.get(key)?);
         Some((self.snapshot()).decide_within(admitted, key, claim, &record.seen, clock))
     }
 
-    pub fn warned(&mut self, key: &ObjectKey, verdict: &Verdict, now: i64) {
+    pub(crate) fn warned(&mut self, key: &ObjectKey, verdict: &Verdict, now: i64) {
         self.update(key, |record| record.warned(verdict, now));
         if let Some(fault) = shared_fault(verdict) {
             self.told.retain(|_, at| now - *at < REMIND_AFTER);
@@ -85,7 +85,7 @@ impl Inventory {
     }
 
     /// Does nothing if the claim has gone.
-    pub fn update<T>(
+    pub(crate) fn update<T>(
         &mut self,
         key: &ObjectKey,
         change: impl FnOnce(&mut Record) -> T,
@@ -94,7 +94,7 @@ impl Inventory {
     }
 
     /// By node, the claims there that grow with usage. It notes which pods mount each of them.
-    pub fn claims_to_measure(&mut self) -> BTreeMap<ArcStr, Vec<Mounted>> {
+    pub(crate) fn claims_to_measure(&mut self) -> BTreeMap<ArcStr, Vec<Mounted>> {
         self.node_names.clear();
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for key in self.claims.all().keys() {
@@ -127,7 +127,7 @@ impl Inventory {
     }
 
     /// The pod's node, and its claims that grow with usage.
-    pub fn claims_of(&self, pod: &ObjectKey) -> Option<(ArcStr, Vec<Mounted>)> {
+    pub(crate) fn claims_of(&self, pod: &ObjectKey) -> Option<(ArcStr, Vec<Mounted>)> {
         let summary = self.pods.pods().get(pod)?;
         let claims = summary
             .mounts
@@ -142,25 +142,25 @@ impl Inventory {
         (!claims.is_empty()).then(|| (summary.node.clone(), claims))
     }
 
-    pub fn measure(&mut self, mounted: &Mounted, reading: Reading, now: i64) {
+    pub(crate) fn measure(&mut self, mounted: &Mounted, reading: Reading, now: i64) {
         let pod = self.pods.pods().get(&mounted.pod);
         if let Some((record, pod)) = self.records.get_mut(&mounted.claim).zip(pod) {
             record.seen.measure(pod, reading, now);
         }
     }
 
-    pub fn depends_on_guard(&self, key: &ObjectKey) -> bool {
+    pub(crate) fn depends_on_guard(&self, key: &ObjectKey) -> bool {
         (self.claims.get(key)).is_some_and(|claim| self.snapshot().depends_on_guard(key, claim))
     }
 
     /// The seconds since its namespace was checked for the guard.
-    pub fn guard_age(&self, key: &ObjectKey, now: i64) -> i64 {
+    pub(crate) fn guard_age(&self, key: &ObjectKey, now: i64) -> i64 {
         let checked = self.guard_checked.get(key.namespace());
         checked.map_or(i64::MAX, |it| now - it)
     }
 
     /// `None` could not be checked. Returns whether that is news.
-    pub fn set_guard(&mut self, namespace: &str, guard: Option<Guard>, now: i64) -> bool {
+    pub(crate) fn set_guard(&mut self, namespace: &str, guard: Option<Guard>, now: i64) -> bool {
         self.guard_checked.insert(namespace.into(), now);
         guard
             != match guard {
@@ -171,7 +171,7 @@ impl Inventory {
 
     /// One claim of each namespace whose guard is due to be checked again. That is at once where a
     /// claim waits for it, and otherwise after `period` seconds. It forgets the other namespaces.
-    pub fn guards_to_check(&mut self, period: i64, now: i64) -> Vec<ObjectKey> {
+    pub(crate) fn guards_to_check(&mut self, period: i64, now: i64) -> Vec<ObjectKey> {
         let mut namespaces = HashMap::<&str, Option<&ObjectKey>>::new();
         for (key, record) in &self.records {
             if record.state.is_some() && self.depends_on_guard(key) {

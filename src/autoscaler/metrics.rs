@@ -12,7 +12,7 @@ use std::sync::Arc;
 use strum::VariantNames;
 
 #[derive(Clone)]
-pub struct Metrics {
+pub(crate) struct Metrics {
     claims: IntGaugeVec,
     cannot_grow: IntGaugeVec,
     blocked: IntGaugeVec,
@@ -23,7 +23,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(registry: &telemetry::Metrics) -> Result<Self> {
+    pub(crate) fn new(registry: &telemetry::Metrics) -> Result<Self> {
         let gauge = |name, help, labels| {
             registry.register(IntGaugeVec::new(Opts::new(name, help), labels)?)
         };
@@ -70,7 +70,7 @@ impl Metrics {
         })
     }
 
-    pub fn count_step(&self, step: &Growth, namespace: &str, class: &str) {
+    pub(crate) fn count_step(&self, step: &Growth, namespace: &str, class: &str) {
         self.steps.with_label_values(&[step.trigger.as_str()]).inc();
         // That one lowers a request which has been counted.
         if !matches!(step.trigger, Trigger::SizeRefused(_)) {
@@ -80,7 +80,7 @@ impl Metrics {
     }
 
     /// Sets the gauges at each scrape, until the result is dropped.
-    pub fn sample(
+    pub(crate) fn sample(
         &self,
         registry: &telemetry::Metrics,
         inventory: &Arc<Mutex<Inventory>>,

@@ -16,7 +16,7 @@ mod watches;
 
 pub use context::Autoscaler;
 pub use kubelets::dial;
-pub use settings::AutoscalerSettings;
+pub(crate) use settings::AutoscalerSettings;
 
 use crate::{
     k8s::{

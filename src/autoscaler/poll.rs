@@ -68,7 +68,7 @@ struct Nodes {
 
 /// The node of each of the `crashed` pods is asked at once. Such a container may run only briefly,
 /// and kubelet reports its volumes only meanwhile.
-pub async fn poll(context: &Context<'_>, crashed: impl Stream<Item = ObjectKey>) {
+pub(crate) async fn poll(context: &Context<'_>, crashed: impl Stream<Item = ObjectKey>) {
     let autoscaler = context.autoscaler;
     let health = &autoscaler.telemetry.health;
     let mut crashed = pin!(crashed);

@@ -27,7 +27,7 @@ const WRITES_AT_ONCE: usize = 10;
 
 /// Reconciles each claim as it comes due, until `shutdown`. A kube-runtime `Controller` would need a
 /// `Store` of whole objects, and the inventory holds every claim in a fraction of that memory.
-pub async fn each(
+pub(crate) async fn each(
     due: impl Stream<Item = ScheduleRequest<ObjectKey>>,
     context: &Context<'_>,
     shutdown: &CancellationToken,

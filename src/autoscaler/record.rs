@@ -8,13 +8,13 @@ use crate::{
 use std::num::NonZeroI64;
 
 /// Events last for an hour.
-pub const REMIND_AFTER: i64 = 30 * 60;
+pub(crate) const REMIND_AFTER: i64 = 30 * 60;
 /// Between two tries of a write whose failure may pass.
 const LONGEST_PAUSE: i64 = 5;
 
 /// There is one for every claim, so what few claims have is boxed.
 #[derive(Default)]
-pub struct Record {
+pub(crate) struct Record {
     pub seen: Observations,
     /// The name of its last verdict, if it is enrolled.
     pub state: Option<&'static str>,
@@ -41,7 +41,7 @@ struct Failure {
 impl Record {
     /// Holds back a write that must wait, and makes a failure that lasts the verdict. Returns whether
     /// the verdict calls for a Warning.
-    pub fn take(&mut self, decision: &mut Decision, version: Version, now: i64) -> bool {
+    pub(crate) fn take(&mut self, decision: &mut Decision, version: Version, now: i64) -> bool {
         if decision.write.is_none() {
             self.failure = None;
         }
@@ -86,21 +86,21 @@ impl Record {
             || (is_old && matters)
     }
 
-    pub fn warned(&mut self, verdict: &Verdict, now: i64) {
+    pub(crate) fn warned(&mut self, verdict: &Verdict, now: i64) {
         self.warned = topic(verdict).map(|topic| Box::new((topic, now)));
     }
 
-    pub fn is_outdated(&self, version: Version) -> bool {
+    pub(crate) fn is_outdated(&self, version: Version) -> bool {
         self.outdated == version
     }
 
-    pub fn wrote_over(&mut self, version: Version) {
+    pub(crate) fn wrote_over(&mut self, version: Version) {
         (self.outdated, self.failure) = (version, None);
     }
 
     /// A failure that may pass is told once it has lasted, and one with a `pause` at once. Returns
     /// the seconds until the next try.
-    pub fn failed(
+    pub(crate) fn failed(
         &mut self,
         why: Refusal,
         version: Version,

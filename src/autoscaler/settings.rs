@@ -25,7 +25,7 @@ pub struct AutoscalerSettings {
 
 impl AutoscalerSettings {
     /// It is in the Lease's namespace, which is usually the pod's.
-    pub fn kubelet_account(&self) -> Option<ObjectKey> {
+    pub(crate) fn kubelet_account(&self) -> Option<ObjectKey> {
         let name = self.kubelet_service_account.clone()?;
         let LeaseName { namespace, name } =
             LeaseName::new(self.service.lease_namespace.as_deref(), name);

@@ -18,12 +18,15 @@ use tracing::{debug, info};
 /// The chart's policy refuses any other change of ours to a pod, with these words.
 const LIMITED: &str = "csi-resizer may only set the annotation csi-resizer/nudged-at on a pod";
 /// In seconds. By then kubelet has looked by itself.
-pub const WORTHWHILE_FOR: i64 = 15 * 60;
+pub(crate) const WORTHWHILE_FOR: i64 = 15 * 60;
 /// A claim that many pods share grows when any of their kubelets looks.
 const PODS_OF_A_CLAIM: usize = 8;
 
 /// Each of the `waiting` comes with the time of its step, and its pods are woken once for that.
-pub async fn wake_each(context: &Context<'_>, waiting: impl Stream<Item = (ObjectKey, i64)>) {
+pub(crate) async fn wake_each(
+    context: &Context<'_>,
+    waiting: impl Stream<Item = (ObjectKey, i64)>,
+) {
     let mut waiting = pin!(waiting);
     let mut woken = HashMap::new();
     let mut told = None;

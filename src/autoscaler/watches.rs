@@ -22,7 +22,7 @@ use tracing::warn;
 
 /// `crashes` gets each pod whose container has just started after a crash, or has ended for lack of
 /// space. `steps` gets each claim whose step awaits its node, with the time of that step.
-pub async fn follow_all(
+pub(crate) async fn follow_all(
     context: &Context<'_>,
     crashes: UnboundedSender<ObjectKey>,
     steps: UnboundedSender<(ObjectKey, i64)>,

@@ -46,7 +46,7 @@ struct Flags {
     help: Option<bool>,
 }
 
-pub fn command() -> Command {
+pub(crate) fn command() -> Command {
     let command = Flags::command().mut_args(|flag| match flag.get_long() {
         Some("leader-election") => flag
             .default_value("true")
@@ -58,7 +58,7 @@ pub fn command() -> Command {
 }
 
 /// `words` start after `autoscaler`.
-pub fn parse(words: Vec<OsString>) -> Result<Invocation, clap::Error> {
+pub(crate) fn parse(words: Vec<OsString>) -> Result<Invocation, clap::Error> {
     let invalid = |why: String| clap::Error::raw(ErrorKind::ValueValidation, why + "\n");
     let command = command().no_binary_name(true);
     let rewritten = go_syntax::rewrite(&command, words);

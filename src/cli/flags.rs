@@ -57,7 +57,7 @@ csi-resizer [FLAGS]               Run the sidecar
 #[derive(Clone, Debug, Parser)]
 #[command(name = "csi-resizer", override_usage = USAGE, after_help = AFTER_HELP, args_override_self = true)]
 #[command(disable_help_flag = true, next_line_help = true)]
-pub struct Flags {
+pub(crate) struct Flags {
     /// The driver's socket, as a path or a unix:// URL
     #[arg(long, help_heading = DRIVER, value_name = "PATH", default_value = "/run/csi/socket", value_parser = values::socket)]
     pub csi_address: PathBuf,
@@ -114,12 +114,12 @@ pub struct Flags {
 
 impl Flags {
     /// The values that an empty command line gives.
-    pub fn defaults() -> Self {
+    pub(crate) fn defaults() -> Self {
         Self::parse_from(["csi-resizer"])
     }
 
     /// The derived command, with Go's booleans and the flags that have no effect.
-    pub fn go_command() -> Command {
+    pub(crate) fn go_command() -> Command {
         let inert =
             |name: &'static str| Arg::new(name).long(name).hide(true).action(ArgAction::Set);
         go_syntax::with_switches(Self::command())

@@ -6,7 +6,7 @@ use clap::{Arg, Command};
 use std::ffi::OsString;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Rewritten {
+pub(crate) struct Rewritten {
     /// Each as `--name=value`, or `--name` where it takes none.
     pub flags: Vec<OsString>,
     /// Go stops at the first word that is no flag, and upstream ignores everything from there.
@@ -14,7 +14,7 @@ pub struct Rewritten {
 }
 
 /// Makes a flag a boolean of Go's, which stands bare or takes its value after `=`.
-pub fn switch(flag: Arg) -> Arg {
+pub(crate) fn switch(flag: Arg) -> Arg {
     flag.value_parser(boolean)
         .value_name("BOOL")
         .num_args(0..=1)
@@ -23,14 +23,14 @@ pub fn switch(flag: Arg) -> Arg {
 }
 
 /// Does that to each flag whose default is `true` or `false`.
-pub fn with_switches(command: Command) -> Command {
+pub(crate) fn with_switches(command: Command) -> Command {
     command.mut_args(|flag| match flag.get_default_values() {
         [value] if value == "true" || value == "false" => switch(flag),
         _ => flag,
     })
 }
 
-pub fn rewrite(command: &Command, words: impl IntoIterator<Item = OsString>) -> Rewritten {
+pub(crate) fn rewrite(command: &Command, words: impl IntoIterator<Item = OsString>) -> Rewritten {
     let mut rewritten = Rewritten::default();
     let mut words = words.into_iter();
     while let Some(word) = words.next() {

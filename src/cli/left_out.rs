@@ -25,12 +25,12 @@ pub mod commands {
     use crate::cli::stray::COMMANDS;
     use std::ffi::OsString;
 
-    pub fn answer_completion(_: &str, _: &[OsString]) -> Option<Invocation> {
+    pub(crate) fn answer_completion(_: &str, _: &[OsString]) -> Option<Invocation> {
         None
     }
 
     /// A first word that is no flag is a subcommand, known or not, and never starts a sidecar.
-    pub fn lift_subcommand(words: &mut [OsString]) -> bool {
+    pub(crate) fn lift_subcommand(words: &mut [OsString]) -> bool {
         let is_word = |it: &OsString| !it.is_empty() && !it.to_string_lossy().starts_with('-');
         let is_whole_flag = |it: &&OsString| !is_word(it) && it.to_string_lossy().contains('=');
         let at = words.iter().take_while(is_whole_flag).count();

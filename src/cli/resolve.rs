@@ -18,7 +18,7 @@ const GATES: [&str; 4] = [
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 
 /// `ignored` are the words after the last flag.
-pub fn settings(flags: Flags, ignored: &[String]) -> Settings {
+pub(crate) fn settings(flags: Flags, ignored: &[String]) -> Settings {
     let defaults = Flags::defaults();
     let node = std::env::var("NODE_NAME")
         .ok()
@@ -63,7 +63,7 @@ pub fn settings(flags: Flags, ignored: &[String]) -> Settings {
     }
 }
 
-pub fn service(flags: &ServiceFlags) -> ServiceSettings {
+pub(crate) fn service(flags: &ServiceFlags) -> ServiceSettings {
     let endpoint = Blankable::get(&flags.http_endpoint);
     let older_endpoint = Blankable::get(&flags.metrics_address);
     let conflict = "--http-endpoint and --metrics-address cannot both be set";

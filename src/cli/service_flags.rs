@@ -13,7 +13,7 @@ const API: &str = "API server";
 const TELEMETRY: &str = "Metrics, health and logs";
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct ServiceFlags {
+pub(crate) struct ServiceFlags {
     /// Work only while holding the driver's Lease; needed whenever two replicas can run
     #[arg(long, help_heading = ELECTION, action = ArgAction::Set, default_value = "false")]
     pub leader_election: bool,

@@ -2,7 +2,7 @@
 //! would otherwise start a second resizer, with no Lease.
 
 /// All but `doctor` and `autoscaler`, which take flags as the sidecar does.
-pub const COMMANDS: [&str; 8] = [
+pub(crate) const COMMANDS: [&str; 8] = [
     "status",
     "usage",
     "wait",
@@ -14,7 +14,7 @@ pub const COMMANDS: [&str; 8] = [
 ];
 
 /// Refuses the words after the sidecar's flags, if they show that no resizer was meant to start.
-pub fn check_ignored(ignored: &[String]) -> Result<(), String> {
+pub(crate) fn check_ignored(ignored: &[String]) -> Result<(), String> {
     let is_dry_run = |word: &String| {
         word.starts_with('-') && word.trim_start_matches('-').starts_with("dry-run")
     };

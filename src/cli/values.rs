@@ -10,10 +10,10 @@ type Parsed<T> = Result<T, String>;
 
 /// A flag that is unset when its value is empty, as charts often leave it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Blankable<T>(pub Option<T>);
+pub(crate) struct Blankable<T>(pub Option<T>);
 
 impl<T> Blankable<T> {
-    pub fn get(flag: &Option<Self>) -> Option<&T> {
+    pub(crate) fn get(flag: &Option<Self>) -> Option<&T> {
         flag.as_ref()?.0.as_ref()
     }
 
@@ -23,28 +23,28 @@ impl<T> Blankable<T> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pairs<V>(pub Vec<(String, V)>);
+pub(crate) struct Pairs<V>(pub Vec<(String, V)>);
 
-pub fn positive_duration(text: &str) -> Parsed<Duration> {
+pub(crate) fn positive_duration(text: &str) -> Parsed<Duration> {
     Some(go::duration(text)?)
         .filter(|duration| !duration.is_zero())
         .ok_or("must be above zero".into())
 }
 
-pub fn positive_count(text: &str) -> Parsed<u32> {
+pub(crate) fn positive_count(text: &str) -> Parsed<u32> {
     Some(go::count(text)?)
         .filter(|count| *count > 0)
         .ok_or("must be above zero".into())
 }
 
-pub fn rate(text: &str) -> Parsed<f64> {
+pub(crate) fn rate(text: &str) -> Parsed<f64> {
     text.parse()
         .ok()
         .filter(|rate: &f64| !rate.is_nan())
         .ok_or("expected a number".into())
 }
 
-pub fn socket(text: &str) -> Parsed<PathBuf> {
+pub(crate) fn socket(text: &str) -> Parsed<PathBuf> {
     let path = text
         .strip_prefix("unix://")
         .or(text.strip_prefix("unix:"))
@@ -58,15 +58,15 @@ pub fn socket(text: &str) -> Parsed<PathBuf> {
     }
 }
 
-pub fn path(text: &str) -> Parsed<Blankable<PathBuf>> {
+pub(crate) fn path(text: &str) -> Parsed<Blankable<PathBuf>> {
     Blankable::parse(text, || Ok(text.into()))
 }
 
-pub fn namespace(text: &str) -> Parsed<Blankable<String>> {
+pub(crate) fn namespace(text: &str) -> Parsed<Blankable<String>> {
     Blankable::parse(text, || parse_name(text))
 }
 
-pub fn server(text: &str) -> Parsed<Blankable<http::Uri>> {
+pub(crate) fn server(text: &str) -> Parsed<Blankable<http::Uri>> {
     Blankable::parse(text, || {
         let url = if text.contains("://") {
             text.into()
@@ -81,7 +81,7 @@ pub fn server(text: &str) -> Parsed<Blankable<http::Uri>> {
     })
 }
 
-pub fn endpoint(text: &str) -> Parsed<Blankable<Endpoint>> {
+pub(crate) fn endpoint(text: &str) -> Parsed<Blankable<Endpoint>> {
     Blankable::parse(text, || {
         let parts = text
             .rsplit_once(':')
@@ -94,13 +94,13 @@ pub fn endpoint(text: &str) -> Parsed<Blankable<Endpoint>> {
     })
 }
 
-pub fn url_path(text: &str) -> Parsed<String> {
+pub(crate) fn url_path(text: &str) -> Parsed<String> {
     text.starts_with('/')
         .then(|| text.into())
         .ok_or("must start with /".into())
 }
 
-pub fn labels(text: &str) -> Parsed<Pairs<String>> {
+pub(crate) fn labels(text: &str) -> Parsed<Pairs<String>> {
     pairs(text, ':', |value| {
         if value.contains(':') {
             Err("expected key:value".into())
@@ -110,7 +110,7 @@ pub fn labels(text: &str) -> Parsed<Pairs<String>> {
     })
 }
 
-pub fn gates(text: &str) -> Parsed<Pairs<bool>> {
+pub(crate) fn gates(text: &str) -> Parsed<Pairs<bool>> {
     pairs(text, '=', |value| Ok(go::boolean(value)?))
 }
 

@@ -3,7 +3,7 @@
 use crate::k8s::client::{ApiError, ConfigError};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub(crate) enum Error {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(transparent)]

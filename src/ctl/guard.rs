@@ -9,7 +9,7 @@ use crate::{k8s::client::ApiError, model::json};
 use serde_json::{Value, json};
 use std::{io, process::ExitCode};
 
-pub const INSTALL: &str = "csi-resizer guard | kubectl apply -f -";
+pub(crate) const INSTALL: &str = "csi-resizer guard | kubectl apply -f -";
 const GROUP: &str = "admissionregistration.k8s.io";
 const VALIDATING: &str = include_str!("../../deploy/autoscaler/guard/validating.yaml");
 const MUTATING: &str = include_str!("../../deploy/autoscaler/guard/mutating.yaml");

@@ -4,16 +4,16 @@
 //! [`cluster`] is what the verbs share, [`gather`] reads the facts, and [`explain`] turns
 //! claims into words.
 
-pub mod cluster;
+pub(crate) mod cluster;
 mod error;
 mod explain;
 mod gather;
 mod guard;
-pub mod resize;
-pub mod status;
-pub mod terminal;
-pub mod usage;
-pub mod wait;
+pub(crate) mod resize;
+pub(crate) mod status;
+pub(crate) mod terminal;
+pub(crate) mod usage;
+pub(crate) mod wait;
 
 use error::Error;
 
@@ -26,14 +26,14 @@ use terminal::{Output, output};
 /// A subcommand about claims, which runs with the user's own credentials.
 #[derive(Debug)]
 pub struct Command {
-    pub verb: Verb,
-    pub cluster: ClusterFlags,
+    pub(crate) verb: Verb,
+    pub(crate) cluster: ClusterFlags,
     /// The running resizer's flags cannot be seen, so these are the default ones.
-    pub rules: Rules,
+    pub(crate) rules: Rules,
 }
 
 #[derive(Debug, clap::Subcommand)]
-pub enum Verb {
+pub(crate) enum Verb {
     /// List the PVCs being resized or modified, or explain one
     Status(status::Options),
     /// Show how full PVCs are, the fullest first
@@ -51,7 +51,7 @@ pub enum Verb {
 
 impl Verb {
     /// Finishes what clap has parsed. The error is a fault in the command line.
-    pub fn resolve(&mut self) -> Result<(), String> {
+    pub(crate) fn resolve(&mut self) -> Result<(), String> {
         match self {
             Self::Status(options) => options.targets.resolve(),
             Self::Usage(options) => options.targets.resolve(),
@@ -72,15 +72,17 @@ impl Verb {
     }
 }
 
-pub async fn run(command: Command) -> ExitCode {
-    let output = command.verb.output().filter(|it| it.is_document());
-    try_run(command).await.unwrap_or_else(|error| {
-        if let Some(output) = output {
-            let failure = json!({"items": [], "error": error.to_string()});
-            output::print_document(&failure, output).ok();
-        }
-        terminal::fail(&error.to_string())
-    })
+impl Command {
+    pub async fn run(self) -> ExitCode {
+        let output = self.verb.output().filter(|it| it.is_document());
+        try_run(self).await.unwrap_or_else(|error| {
+            if let Some(output) = output {
+                let failure = json!({"items": [], "error": error.to_string()});
+                output::print_document(&failure, output).ok();
+            }
+            terminal::fail(&error.to_string())
+        })
+    }
 }
 
 async fn try_run(command: Command) -> Result<ExitCode, Error> {

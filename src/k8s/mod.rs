@@ -2,7 +2,7 @@
 
 pub mod client;
 pub mod election;
-pub mod events;
+pub(crate) mod events;
 pub mod rbac;
-pub mod service;
-pub mod settings;
+pub(crate) mod service;
+pub(crate) mod settings;

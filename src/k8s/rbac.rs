@@ -37,7 +37,7 @@ pub enum Need {
 }
 
 impl Permission {
-    pub fn core(verb: &'static str, resource: &'static str) -> Self {
+    pub(crate) fn core(verb: &'static str, resource: &'static str) -> Self {
         Self {
             verb,
             group: "",
@@ -154,7 +154,7 @@ impl Permission {
     }
 
     /// Asks the API server, which changes nothing.
-    pub async fn is_granted(&self, client: &Client) -> Result<bool, ApiError> {
+    pub(crate) async fn is_granted(&self, client: &Client) -> Result<bool, ApiError> {
         let (resource, subresource) = self.resource.split_once('/').unwrap_or((self.resource, ""));
         let attributes = ResourceAttributes {
             verb: Some(self.verb.into()),

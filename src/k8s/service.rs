@@ -33,7 +33,7 @@ pub enum Fatal {
 }
 
 /// The token is cancelled by SIGTERM or SIGINT.
-pub fn start(
+pub(crate) fn start(
     name: &str,
     settings: &ServiceSettings,
 ) -> Result<(CancellationToken, Telemetry), Fatal> {
@@ -54,7 +54,10 @@ pub fn start(
 }
 
 /// Listens, if the flags name an address, and then serves in the background.
-pub async fn serve_http(settings: &ServiceSettings, telemetry: &Telemetry) -> Result<(), Fatal> {
+pub(crate) async fn serve_http(
+    settings: &ServiceSettings,
+    telemetry: &Telemetry,
+) -> Result<(), Fatal> {
     let Some(endpoint) = &settings.endpoint else {
         return Ok(());
     };
@@ -85,7 +88,7 @@ pub async fn serve_http(settings: &ServiceSettings, telemetry: &Telemetry) -> Re
 
 /// Campaigns, and runs `work` for each Term, until `stop`. The end of a Term cancels its work. After
 /// `stop`, `work` has to return by itself, and the Lease is renewed until it has.
-pub async fn lead_each_term<W: Future<Output = ()>>(
+pub(crate) async fn lead_each_term<W: Future<Output = ()>>(
     election: &mut Election,
     elected: &watch::Sender<Option<Elected>>,
     stop: impl Future,
@@ -122,7 +125,7 @@ pub async fn lead_each_term<W: Future<Output = ()>>(
 }
 
 /// Reports at each scrape whether this replica leads, until the result is dropped.
-pub fn sample_leader(
+pub(crate) fn sample_leader(
     metrics: &Metrics,
     lease: Option<&LeaseSettings>,
     elected: &watch::Sender<Option<Elected>>,

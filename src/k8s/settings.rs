@@ -35,7 +35,7 @@ impl ServiceSettings {
         }
     }
 
-    pub fn check_timings(&self) -> Result<(), String> {
+    pub(crate) fn check_timings(&self) -> Result<(), String> {
         let Some(Timings {
             lease,
             renew_deadline,
@@ -64,7 +64,7 @@ impl ServiceSettings {
         }
     }
 
-    pub fn api_source(&self) -> ConfigSource {
+    pub(crate) fn api_source(&self) -> ConfigSource {
         ConfigSource::for_sidecar(self.kubeconfig.clone(), self.master.clone())
     }
 

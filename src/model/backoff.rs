@@ -6,7 +6,7 @@ use std::{
 };
 
 /// Trouble with the API server that passes sooner is not reported.
-pub const LASTING: Duration = Duration::from_secs(30);
+pub(crate) const LASTING: Duration = Duration::from_secs(30);
 
 /// An exponential back-off.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,7 +56,7 @@ impl Fingerprint {
 
 /// A back-off that is under way.
 #[derive(Clone, Copy, Debug)]
-pub struct Delay {
+pub(crate) struct Delay {
     inputs: Fingerprint,
     until: Instant,
     failures: u32,
@@ -64,7 +64,7 @@ pub struct Delay {
 
 impl Delay {
     /// Counts one more failure. The count starts again if the inputs have changed.
-    pub fn after(
+    pub(crate) fn after(
         earlier: Option<Self>,
         inputs: Fingerprint,
         backoff: Backoff,
@@ -81,12 +81,12 @@ impl Delay {
         }
     }
 
-    pub fn is_for(self, inputs: Fingerprint) -> bool {
+    pub(crate) fn is_for(self, inputs: Fingerprint) -> bool {
         self.inputs == inputs
     }
 
     /// When it ends, if it still applies.
-    pub fn until(self, inputs: Fingerprint, now: Instant) -> Option<Instant> {
+    pub(crate) fn until(self, inputs: Fingerprint, now: Instant) -> Option<Instant> {
         (self.is_for(inputs) && now < self.until).then_some(self.until)
     }
 }

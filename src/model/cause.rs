@@ -53,7 +53,7 @@ impl Cause {
     }
 
     /// What may be told as a fact. A gRPC code is no proof, since drivers use each for many things.
-    pub fn if_certain(self, message: &str) -> Self {
+    pub(crate) fn if_certain(self, message: &str) -> Self {
         match wording::cause(message) {
             None if self != Self::Timeout => Self::Unknown,
             _ => self,
@@ -65,13 +65,13 @@ impl Cause {
     }
 
     /// Whether a smaller request might succeed.
-    pub fn may_be_about_size(self) -> bool {
+    pub(crate) fn may_be_about_size(self) -> bool {
         matches!(self, Self::SizeLimit | Self::CachingMode | Self::Quota)
     }
 
     /// Whether only a change of the request can help. `is_refused` says that a code, at any depth,
     /// calls the request itself wrong.
-    pub fn is_permanent(self, is_refused: bool) -> bool {
+    pub(crate) fn is_permanent(self, is_refused: bool) -> bool {
         match self {
             Self::SizeLimit | Self::CachingMode | Self::AlreadyLarger => true,
             Self::RateLimit | Self::Busy | Self::Timeout | Self::InUse | Self::Credentials => false,
@@ -98,7 +98,7 @@ pub enum FailureKind {
 }
 
 /// Whether this code makes the operation's target infeasible.
-pub fn is_refusal(operation: Operation, code: Code) -> bool {
+pub(crate) fn is_refusal(operation: Operation, code: Code) -> bool {
     match operation {
         Operation::Expand => matches!(
             code,
@@ -146,7 +146,7 @@ impl Failure {
     }
 
     /// Whether the two differ only in such things as a request id.
-    pub fn repeats(&self, earlier: &Self) -> bool {
+    pub(crate) fn repeats(&self, earlier: &Self) -> bool {
         match (self, earlier) {
             (
                 Self::Rpc { code, message },

@@ -31,7 +31,7 @@ pub struct Claim {
 
 impl Claim {
     /// Whether it asks for nothing and bears no mark of unfinished work.
-    pub fn is_settled(&self) -> bool {
+    pub(crate) fn is_settled(&self) -> bool {
         let sized = self.request <= self.resize.capacity && self.resize.state.is_none();
         let classed =
             self.attributes_class == self.modify.current && self.modify.underway.is_none();
@@ -39,7 +39,7 @@ impl Claim {
     }
 
     /// Whether it requests a class that it does not have yet. That may lift a refusal to expand it.
-    pub fn awaits_class(&self) -> bool {
+    pub(crate) fn awaits_class(&self) -> bool {
         self.attributes_class.is_some() && self.attributes_class != self.modify.current
     }
 
@@ -53,7 +53,7 @@ impl Claim {
     }
 
     /// Stands for the claim that `volume` names, until that has been read.
-    pub fn placeholder(volume: &Volume) -> Option<Self> {
+    pub(crate) fn placeholder(volume: &Volume) -> Option<Self> {
         let claim = volume.claim.clone()?;
         let resizer = Some(volume.driver.to_string());
         Some(Self {
@@ -66,12 +66,12 @@ impl Claim {
         })
     }
 
-    pub fn is_placeholder(&self) -> bool {
+    pub(crate) fn is_placeholder(&self) -> bool {
         self.version == Version::default()
     }
 
     /// The VolumeAttributesClasses that it asks for or is on its way to.
-    pub fn named_classes(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn named_classes(&self) -> impl Iterator<Item = &str> {
         let target = self
             .modify
             .underway
@@ -108,14 +108,14 @@ pub enum ResizeState {
 }
 
 impl ResizeState {
-    pub fn is_at_controller(&self) -> bool {
+    pub(crate) fn is_at_controller(&self) -> bool {
         matches!(
             self,
             Self::ControllerResizeInProgress | Self::ControllerResizeInfeasible
         )
     }
 
-    pub fn is_at_node(&self) -> bool {
+    pub(crate) fn is_at_node(&self) -> bool {
         matches!(
             self,
             Self::NodeResizePending | Self::NodeResizeInProgress | Self::NodeResizeInfeasible
@@ -147,20 +147,20 @@ pub enum ModifyState {
 
 /// New values for either half of a claim's status, or for both in one write.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct ClaimEdit {
+pub(crate) struct ClaimEdit {
     pub resize: Option<ResizeStatus>,
     pub modify: Option<ModifyStatus>,
 }
 
 impl ClaimEdit {
-    pub fn and(self, other: Self) -> Self {
+    pub(crate) fn and(self, other: Self) -> Self {
         Self {
             resize: self.resize.or(other.resize),
             modify: self.modify.or(other.modify),
         }
     }
 
-    pub fn apply_to(self, claim: &mut Claim) {
+    pub(crate) fn apply_to(self, claim: &mut Claim) {
         if let Some(resize) = self.resize {
             claim.resize = resize;
         }
@@ -169,7 +169,7 @@ impl ClaimEdit {
         }
     }
 
-    pub fn changes(&self, claim: &Claim) -> bool {
+    pub(crate) fn changes(&self, claim: &Claim) -> bool {
         self.resize
             .as_ref()
             .is_some_and(|resize| *resize != claim.resize)
@@ -181,7 +181,7 @@ impl ClaimEdit {
 
     /// Whether the API server stored the edit. Older servers may drop the allocation, the state, or
     /// both.
-    pub fn is_kept_in(&self, claim: &Claim) -> bool {
+    pub(crate) fn is_kept_in(&self, claim: &Claim) -> bool {
         let resize = &claim.resize;
         let modify = &claim.modify;
         let resized = |new: &ResizeStatus| {

@@ -10,7 +10,7 @@ pub struct AttributesClass {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum AttributesClasses {
+pub(crate) enum AttributesClasses {
     /// The first list has not finished.
     Listing,
     Known(BTreeMap<String, Arc<AttributesClass>>),

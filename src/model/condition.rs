@@ -76,7 +76,7 @@ impl Conditions {
         self.0.is_empty()
     }
 
-    pub fn same_kinds(&self, other: &Self) -> bool {
+    pub(crate) fn same_kinds(&self, other: &Self) -> bool {
         let covers = |a: &Self, b: &Self| {
             a.0.iter()
                 .all(|condition| !condition.is_true || b.has(condition.kind))

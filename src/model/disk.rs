@@ -32,7 +32,7 @@ impl fmt::Debug for MountOptions {
 
 /// A Secret's data. It does not print.
 #[derive(Clone, Default)]
-pub struct Secrets(pub HashMap<String, String>);
+pub(crate) struct Secrets(pub HashMap<String, String>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SecretRef {
@@ -50,7 +50,7 @@ pub struct AccessModes {
 
 /// The single access mode that CSI takes in place of Kubernetes' list.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sharing {
+pub(crate) enum Sharing {
     OnePod,
     OneNode,
     ManyReaders,
@@ -68,7 +68,7 @@ impl AccessModes {
         }
     }
 
-    pub fn sharing(self) -> Result<Sharing, &'static str> {
+    pub(crate) fn sharing(self) -> Result<Sharing, &'static str> {
         match (self.once_pod, self.many, self.read_only_many, self.once) {
             (true, false, false, false) => Ok(Sharing::OnePod),
             (true, ..) => Err("the volume's access modes combine ReadWriteOncePod with another"),

@@ -13,7 +13,7 @@ const UNITS: [(&str, u128); 8] = [
     ("h", 3_600_000_000_000),
 ];
 
-pub fn boolean(text: &str) -> Result<bool, &'static str> {
+pub(crate) fn boolean(text: &str) -> Result<bool, &'static str> {
     match text {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Ok(true),
         "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false),
@@ -22,7 +22,7 @@ pub fn boolean(text: &str) -> Result<bool, &'static str> {
 }
 
 /// A count that is not negative, in any of Go's bases.
-pub fn count(text: &str) -> Result<u32, &'static str> {
+pub(crate) fn count(text: &str) -> Result<u32, &'static str> {
     let digits = text.strip_prefix('+').unwrap_or(text).to_ascii_lowercase();
     let prefixed = [("0x", 16), ("0b", 2), ("0o", 8), ("0", 8)]
         .into_iter()
@@ -43,7 +43,7 @@ pub fn count(text: &str) -> Result<u32, &'static str> {
 }
 
 /// Such as `300ms` or `1h30m`. No flag has a use for a negative one.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     const MALFORMED: &str = "expected a duration with a unit, such as 500ms, 10s or 1h30m";
     let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
     let mut nanos = 0_u128;

@@ -59,7 +59,7 @@ impl fmt::Display for ObjectKey {
     }
 }
 
-pub fn parse_name(text: &str) -> Result<String, String> {
+pub(crate) fn parse_name(text: &str) -> Result<String, String> {
     let in_name = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
     if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(in_name) {
         return Ok(text.into());

@@ -3,22 +3,22 @@
 use super::AccessModes;
 
 pub const AWS_EBS: &str = "ebs.csi.aws.com";
-pub const GCE_PD: &str = "pd.csi.storage.gke.io";
-pub const AZURE_DISK: &str = "disk.csi.azure.com";
-pub const AZURE_FILE: &str = "file.csi.azure.com";
-pub const CINDER: &str = "cinder.csi.openstack.org";
-pub const VSPHERE: &str = "csi.vsphere.vmware.com";
-pub const PORTWORX: &str = "pxd.portworx.com";
+pub(crate) const GCE_PD: &str = "pd.csi.storage.gke.io";
+pub(crate) const AZURE_DISK: &str = "disk.csi.azure.com";
+pub(crate) const AZURE_FILE: &str = "file.csi.azure.com";
+pub(crate) const CINDER: &str = "cinder.csi.openstack.org";
+pub(crate) const VSPHERE: &str = "csi.vsphere.vmware.com";
+pub(crate) const PORTWORX: &str = "pxd.portworx.com";
 
-pub const ZONE_LABELS: [&str; 2] = [
+pub(crate) const ZONE_LABELS: [&str; 2] = [
     "failure-domain.beta.kubernetes.io/zone",
     "topology.kubernetes.io/zone",
 ];
-pub const AZURE_FILE_RESOURCE_GROUP: &str = "kubernetes.io/azure-file-resource-group";
-pub const PORTWORX_SECRET_NAME: &str = "openstorage.io/auth-secret-name";
-pub const PORTWORX_SECRET_NAMESPACE: &str = "openstorage.io/auth-secret-namespace";
+pub(crate) const AZURE_FILE_RESOURCE_GROUP: &str = "kubernetes.io/azure-file-resource-group";
+pub(crate) const PORTWORX_SECRET_NAME: &str = "openstorage.io/auth-secret-name";
+pub(crate) const PORTWORX_SECRET_NAMESPACE: &str = "openstorage.io/auth-secret-namespace";
 
-pub fn is_migrated(driver: &str) -> bool {
+pub(crate) fn is_migrated(driver: &str) -> bool {
     [
         AWS_EBS, GCE_PD, AZURE_DISK, AZURE_FILE, CINDER, VSPHERE, PORTWORX,
     ]
@@ -26,7 +26,7 @@ pub fn is_migrated(driver: &str) -> bool {
 }
 
 /// `aws://<zone>/vol-1` becomes `vol-1`. Any other form is a handle already.
-pub fn aws_handle(id: &str) -> Result<String, String> {
+pub(crate) fn aws_handle(id: &str) -> Result<String, String> {
     let Some(url) = id.strip_prefix("aws://") else {
         return Ok(id.into());
     };
@@ -40,7 +40,7 @@ pub fn aws_handle(id: &str) -> Result<String, String> {
 }
 
 /// `zones` is the volume's zone label. A regional disk's joins its zones with `__`.
-pub fn gce_handle(disk: &str, zones: &str) -> Result<String, String> {
+pub(crate) fn gce_handle(disk: &str, zones: &str) -> Result<String, String> {
     if !zones.contains("__") {
         let zone = if zones.is_empty() {
             "UNSPECIFIED"
@@ -65,7 +65,7 @@ fn gce_region(zone: &str) -> Option<&str> {
 }
 
 /// The in-tree plugin accepted modes that a persistent disk never had.
-pub fn gce_modes(modes: AccessModes) -> AccessModes {
+pub(crate) fn gce_modes(modes: AccessModes) -> AccessModes {
     let read_only_many = modes.read_only_many && !modes.once && !modes.many;
     AccessModes {
         once: !read_only_many,
@@ -74,7 +74,7 @@ pub fn gce_modes(modes: AccessModes) -> AccessModes {
     }
 }
 
-pub fn azure_disk_handle(uri: &str, kind: Option<&str>) -> Result<String, String> {
+pub(crate) fn azure_disk_handle(uri: &str, kind: Option<&str>) -> Result<String, String> {
     match kind {
         Some(kind) if !kind.eq_ignore_ascii_case("managed") => Err(format!(
             "only managed Azure disks are migrated, and this one is {kind:?}"

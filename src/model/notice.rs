@@ -21,7 +21,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub fn is_warning(self) -> bool {
+    pub(crate) fn is_warning(self) -> bool {
         matches!(
             self,
             Self::VolumeResizeFailed

@@ -11,14 +11,14 @@ pub enum Operation {
 }
 
 impl Operation {
-    pub const BOTH: [Self; 2] = [Self::Expand, Self::Modify];
+    pub(crate) const BOTH: [Self; 2] = [Self::Expand, Self::Modify];
 
     pub fn as_str(self) -> &'static str {
         self.into()
     }
 
     /// The reason of the Warning events about it.
-    pub fn failure_reason(self) -> Reason {
+    pub(crate) fn failure_reason(self) -> Reason {
         match self {
             Self::Expand => Reason::VolumeResizeFailed,
             Self::Modify => Reason::VolumeModifyFailed,
@@ -32,20 +32,20 @@ impl Operation {
 
 /// One value for expansion, and one for modification.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct PerOperation<T> {
+pub(crate) struct PerOperation<T> {
     pub expand: T,
     pub modify: T,
 }
 
 impl<T> PerOperation<T> {
-    pub fn from_fn(mut value: impl FnMut(Operation) -> T) -> Self {
+    pub(crate) fn from_fn(mut value: impl FnMut(Operation) -> T) -> Self {
         Self {
             expand: value(Operation::Expand),
             modify: value(Operation::Modify),
         }
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &T> {
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
         [&self.expand, &self.modify].into_iter()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 /// A pod that is scheduled and has not finished.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pod {
+pub(crate) struct Pod {
     pub namespace: String,
     pub name: String,
     pub claims: Vec<ObjectKey>,
@@ -13,7 +13,7 @@ pub struct Pod {
 
 /// Whether a pod uses a claim.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Usage {
+pub(crate) enum Usage {
     /// The pods have not been listed.
     Unknown,
     Free,
@@ -21,7 +21,7 @@ pub enum Usage {
 }
 
 #[derive(Debug, Default)]
-pub struct PodIndex {
+pub(crate) struct PodIndex {
     /// By the pod's namespace and name.
     claims_of: HashMap<(String, String), Vec<ObjectKey>>,
     /// Each claim, with the name of a pod that uses it.
@@ -29,7 +29,7 @@ pub struct PodIndex {
 }
 
 impl PodIndex {
-    pub fn usage(&self, claim: &ObjectKey) -> Usage {
+    pub(crate) fn usage(&self, claim: &ObjectKey) -> Usage {
         let first = self.uses.range((claim.clone(), String::new())..).next();
         first
             .filter(|(used, _)| used == claim)
@@ -37,13 +37,13 @@ impl PodIndex {
     }
 
     /// The namespace and name of each pod.
-    pub fn pods(&self) -> impl Iterator<Item = &(String, String)> {
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &(String, String)> {
         self.claims_of.keys()
     }
 
     /// Adds or replaces a pod, or removes one that has no claims.
     /// Returns the claims whose users changed.
-    pub fn set(
+    pub(crate) fn set(
         &mut self,
         Pod {
             namespace,

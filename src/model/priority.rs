@@ -2,7 +2,7 @@
 
 /// From the most urgent to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
+pub(crate) enum Priority {
     /// Recording a driver's answer, which a crash would lose, and filling the cache.
     Urgent,
     /// Work on a request that has not failed yet.

@@ -9,12 +9,12 @@ const CUT: &str = " ... (truncated) ... ";
 
 /// One line of bounded length that cannot steer a terminal. A long one loses its middle, since
 /// what failed is usually at the start, and the remedy at the end.
-pub fn tidy(text: &str) -> String {
+pub(crate) fn tidy(text: &str) -> String {
     within(text, MAX_MESSAGE)
 }
 
 /// As [`tidy`], for what should be an object's name.
-pub fn name(text: &str) -> String {
+pub(crate) fn name(text: &str) -> String {
     within(text, MAX_NAME)
 }
 
@@ -29,7 +29,7 @@ fn within(text: &str, limit: usize) -> String {
 }
 
 /// Replaces control characters, and those that reorder text, with spaces.
-pub fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let steers =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.replace(steers, " ")
@@ -37,7 +37,7 @@ pub fn printable(text: &str) -> String {
 
 /// Hides each of `secrets` in `text`. A short one is hidden only as a whole word, so `ro` leaves
 /// `error` alone.
-pub fn redact<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn redact<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
     let in_word = |c: Option<char>| c.is_some_and(char::is_alphanumeric);
     let mut hidden = vec![false; text.len()];
     for secret in secrets
@@ -67,7 +67,7 @@ pub fn redact<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> Str
 }
 
 /// As kubectl shows an age.
-pub fn age(seconds: i64) -> String {
+pub(crate) fn age(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7_200 => format!("{}m", seconds / 60),
@@ -77,7 +77,7 @@ pub fn age(seconds: i64) -> String {
 }
 
 /// An error with each of its causes, once.
-pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = error.to_string();
     for cause in
         std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)

@@ -29,14 +29,14 @@ pub struct ClaimRef {
 
 impl Volume {
     /// Whether each names the other.
-    pub fn is_bound_to(&self, claim: &Claim) -> bool {
+    pub(crate) fn is_bound_to(&self, claim: &Claim) -> bool {
         let names_claim =
             |to: &ClaimRef| to.uid == claim.uid && to.key.namespace() == claim.key.namespace();
         claim.bound && *claim.volume == *self.name && self.claim.as_ref().is_some_and(names_claim)
     }
 
     /// Whether the resizer of this volume's driver answers for this operation on `claim`.
-    pub fn serves(&self, claim: &Claim, operation: Operation) -> bool {
+    pub(crate) fn serves(&self, claim: &Claim, operation: Operation) -> bool {
         let is_handed_over = match &claim.resizer {
             Some(resizer) => **resizer == *self.driver,
             // Kubernetes names a resizer only for an expansion, so nobody else would refuse a class.
@@ -47,7 +47,7 @@ impl Volume {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum VolumeEdit {
+pub(crate) enum VolumeEdit {
     /// Sets the capacity and, if given, the pre-resize annotation.
     Resize {
         capacity: Quantity,
@@ -58,7 +58,7 @@ pub enum VolumeEdit {
 }
 
 impl VolumeEdit {
-    pub fn apply_to(&self, volume: &mut Volume) {
+    pub(crate) fn apply_to(&self, volume: &mut Volume) {
         match self {
             Self::Resize {
                 capacity,
@@ -72,7 +72,7 @@ impl VolumeEdit {
         }
     }
 
-    pub fn is_kept_in(&self, volume: &Volume) -> bool {
+    pub(crate) fn is_kept_in(&self, volume: &Volume) -> bool {
         match self {
             Self::Resize {
                 capacity,

@@ -3,14 +3,16 @@
 use super::Cause::{self, *};
 use crate::model::Code;
 
-pub const CANNOT_EXPAND: &str = "the driver cannot expand volumes";
-pub const CANNOT_MODIFY: &str = "the driver cannot modify volumes";
-pub const GATE_IS_OFF: &str = "the resizer runs with the feature gate VolumeAttributesClass=false";
-pub const OFFLINE_ONLY: &str = "only supports offline expansion and volume is currently in-use";
-pub const NO_SECRET: &str = "error getting secret";
-pub const UNPINNED: &str =
+pub(crate) const CANNOT_EXPAND: &str = "the driver cannot expand volumes";
+pub(crate) const CANNOT_MODIFY: &str = "the driver cannot modify volumes";
+pub(crate) const GATE_IS_OFF: &str =
+    "the resizer runs with the feature gate VolumeAttributesClass=false";
+pub(crate) const OFFLINE_ONLY: &str =
+    "only supports offline expansion and volume is currently in-use";
+pub(crate) const NO_SECRET: &str = "error getting secret";
+pub(crate) const UNPINNED: &str =
     "has no node affinity, so a resizer that runs with --node-deployment leaves it alone";
-pub const STILL_TRYING: &str = "; still trying";
+pub(crate) const STILL_TRYING: &str = "; still trying";
 const EMPTY_SECRET: &[&str] = &["provided secret is empty", "secrets cannot be nil or empty"];
 /// How Go prints a gRPC status, up to its code.
 const RPC_ERROR: &str = "rpc error: code = ";
@@ -195,7 +197,7 @@ const TABLE: &[(Cause, &[&str])] = &[
     ),
 ];
 
-pub fn cause(message: &str) -> Option<Cause> {
+pub(crate) fn cause(message: &str) -> Option<Cause> {
     let message = message.to_lowercase();
     TABLE
         .iter()
@@ -204,7 +206,7 @@ pub fn cause(message: &str) -> Option<Cause> {
 }
 
 /// The gRPC codes that a message quotes, from the outermost in.
-pub fn codes(message: &str) -> impl Iterator<Item = Code> {
+pub(crate) fn codes(message: &str) -> impl Iterator<Item = Code> {
     message
         .split(RPC_ERROR)
         .skip(1)
@@ -212,25 +214,25 @@ pub fn codes(message: &str) -> impl Iterator<Item = Code> {
 }
 
 /// Whether a message says that something timed out or was cancelled, whatever else it says.
-pub fn is_timeout(message: &str) -> bool {
+pub(crate) fn is_timeout(message: &str) -> bool {
     let lower = message.to_lowercase();
     TIMEOUTS.iter().any(|part| lower.contains(part))
         || codes(message).any(|code| matches!(code, Code::DeadlineExceeded | Code::Canceled))
 }
 
 /// Whether a message says that the disk is still being changed, whatever else it says.
-pub fn is_busy(message: &str) -> bool {
+pub(crate) fn is_busy(message: &str) -> bool {
     let lower = message.to_lowercase();
     BUSY.iter().any(|part| lower.contains(part)) && !lower.contains(FAILED_DISK)
 }
 
-pub fn lacks_secret(message: &str) -> bool {
+pub(crate) fn lacks_secret(message: &str) -> bool {
     let lower = message.to_lowercase();
     EMPTY_SECRET.iter().any(|part| lower.contains(part))
 }
 
 /// The volume that one of kubelet's events on a pod failed to expand.
-pub fn volume_kubelet_failed_on(message: &str) -> Option<&str> {
+pub(crate) fn volume_kubelet_failed_on(message: &str) -> Option<&str> {
     let (what, rest) = message.split_once(" for volume \"")?;
     what.to_lowercase()
         .contains("expand")
@@ -239,7 +241,7 @@ pub fn volume_kubelet_failed_on(message: &str) -> Option<&str> {
 
 /// The words of a message, less those with a digit in them, in no order. Two messages with the same
 /// gist differ only in such things as request ids, ports and times.
-pub fn gist(message: &str) -> Vec<&str> {
+pub(crate) fn gist(message: &str) -> Vec<&str> {
     let mut words: Vec<_> = message
         .split(|c: char| !c.is_alphanumeric() && c != '-')
         .collect();

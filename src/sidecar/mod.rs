@@ -1,7 +1,7 @@
 //! The sidecar's life: find the driver, fill the cache, campaign, work while leading, and stop.
 
-pub mod cache;
-pub mod controller;
+pub(crate) mod cache;
+pub(crate) mod controller;
 pub mod csi;
 pub mod doctor;
 pub mod plan;

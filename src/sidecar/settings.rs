@@ -47,7 +47,7 @@ impl Settings {
             .lease(LeaseName::for_driver(driver, self.node.as_deref()))
     }
 
-    pub fn scope(&self, driver: &DriverInfo) -> Scope {
+    pub(crate) fn scope(&self, driver: &DriverInfo) -> Scope {
         Scope {
             driver: driver.name.clone(),
             node: self.node.clone(),

@@ -5,7 +5,7 @@ use crate::model::Quantity;
 use std::collections::BTreeMap;
 
 /// On a claim that we have grown and that a manifest may describe. The policies act on no other.
-pub const GROWN: &str = "csi-resizer/grown";
+pub(crate) const GROWN: &str = "csi-resizer/grown";
 
 /// Which of the policies are in force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,16 +18,16 @@ pub enum Guard {
 }
 
 /// By namespace. One that could not be checked is missing.
-pub type Guards = BTreeMap<String, Guard>;
+pub(crate) type Guards = BTreeMap<String, Guard>;
 
 /// The value of [`GROWN`] for a claim that is to request `to`, if that is more than its manifest's `from`.
-pub fn mark(from: Quantity, to: Quantity) -> Option<String> {
+pub(crate) fn mark(from: Quantity, to: Quantity) -> Option<String> {
     (to > from).then(|| format!("{from}-to-{to}"))
 }
 
 /// What the claim's manifest last said, if the claim has grown beyond that. A later request that is
 /// not ours came from the manifest.
-pub fn source_size(metadata: &Metadata, request: Quantity) -> Option<Quantity> {
+pub(crate) fn source_size(metadata: &Metadata, request: Quantity) -> Option<Quantity> {
     let (from, to) = metadata.label(GROWN)?.split_once("-to-")?;
     let (from, to): (Quantity, Quantity) = (from.parse().ok()?, to.parse().ok()?);
     (to.bytes() == request.bytes() && from < to).then_some(from)

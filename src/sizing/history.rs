@@ -91,7 +91,7 @@ struct Stored<T> {
 }
 
 impl ProviderChange {
-    pub fn has_same_result(&self, other: &Self) -> bool {
+    pub(crate) fn has_same_result(&self, other: &Self) -> bool {
         self.bytes == other.bytes && self.class == other.class
     }
 }
@@ -167,7 +167,7 @@ impl History {
         }
     }
 
-    pub fn to_annotation(&self, claim: &Uid) -> String {
+    pub(crate) fn to_annotation(&self, claim: &Uid) -> String {
         let stored = Stored {
             version: VERSION,
             uid: claim.as_str().into(),

@@ -37,7 +37,7 @@ pub struct FieldManager {
 
 /// The sidecar reads no labels or owners, so they are not a part of the object's own type.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct WithMetadata<T> {
+pub(crate) struct WithMetadata<T> {
     pub object: T,
     pub metadata: Metadata,
 }
@@ -51,7 +51,7 @@ impl<T> Deref for WithMetadata<T> {
 }
 
 impl Metadata {
-    pub fn from_json(metadata: &Value) -> Self {
+    pub(crate) fn from_json(metadata: &Value) -> Self {
         let owner = |owner: &Value| Owner {
             kind: json::text(&owner["kind"]).into(),
             name: json::text(&owner["name"]).into(),
@@ -76,7 +76,7 @@ impl Metadata {
     }
 
     /// The field managers of everything but the status.
-    pub fn writers(&self) -> impl Iterator<Item = &FieldManager> {
+    pub(crate) fn writers(&self) -> impl Iterator<Item = &FieldManager> {
         self.field_managers.iter().filter(|it| !it.is_of_status)
     }
 
@@ -91,11 +91,11 @@ impl Metadata {
 
 impl FieldManager {
     /// Whether it has set a field of this name, at any depth.
-    pub fn owns(&self, field: &str) -> bool {
+    pub(crate) fn owns(&self, field: &str) -> bool {
         self.fields.contains(&format!("\"f:{field}\""))
     }
 
-    pub fn owns_spec(&self) -> bool {
+    pub(crate) fn owns_spec(&self) -> bool {
         self.fields.contains(r#""f:spec":{""#)
     }
 }

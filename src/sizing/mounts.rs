@@ -26,7 +26,7 @@ impl Mounts {
     }
 
     /// Those too that have no node yet.
-    pub fn naming(
+    pub(crate) fn naming(
         &self,
         claim: &ObjectKey,
     ) -> impl Iterator<Item = (&ObjectKey, &PodSummary)> + use<'_> {

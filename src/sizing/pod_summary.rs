@@ -51,19 +51,19 @@ pub struct Crash {
 
 impl PodSummary {
     /// Kubelet leaves such a pod out of its stats, since none of its containers runs.
-    pub fn crash_loop(&self) -> Option<&Crash> {
+    pub(crate) fn crash_loop(&self) -> Option<&Crash> {
         self.crash
             .as_deref()
             .filter(|_| self.running_since.is_none())
     }
 
     /// Kubelet is holding this container back, though others may run.
-    pub fn back_off(&self) -> Option<&Crash> {
+    pub(crate) fn back_off(&self) -> Option<&Crash> {
         self.crash.as_deref().filter(|it| it.is_down)
     }
 
     /// The crash before a run that has only just begun, and may end as quickly.
-    pub fn restarted_after(&self, now: i64) -> Option<&Crash> {
+    pub(crate) fn restarted_after(&self, now: i64) -> Option<&Crash> {
         let is_new = |since| now.saturating_sub(since) < JUST_STARTED;
         self.crash
             .as_deref()
@@ -71,12 +71,12 @@ impl PodSummary {
     }
 
     /// The name of the StatefulSet that owns the pod of this name.
-    pub fn owning_set<'a>(&self, pod: &'a ObjectKey) -> Option<&'a str> {
+    pub(crate) fn owning_set<'a>(&self, pod: &'a ObjectKey) -> Option<&'a str> {
         let (set, _) = pod.name().rsplit_once('-')?;
         self.is_owned_by_set.then_some(set)
     }
 
-    pub fn mount_of(&self, claim: &ObjectKey) -> Option<&Mount> {
+    pub(crate) fn mount_of(&self, claim: &ObjectKey) -> Option<&Mount> {
         self.mounts.iter().find(|it| it.claim == *claim)
     }
 }

@@ -16,7 +16,7 @@ pub struct Quota {
 
 /// A limit that some edits would pass.
 #[derive(Debug, PartialEq)]
-pub struct Excess<'a> {
+pub(crate) struct Excess<'a> {
     quota: &'a str,
     resource: &'a str,
     hard: Quantity,
@@ -27,7 +27,7 @@ pub struct Excess<'a> {
 impl Quota {
     /// For all the edits together, each from one claim to another. The API server's dry run charges
     /// each one alone.
-    pub fn excesses<'a>(&'a self, edits: &[(&Claim, Claim)]) -> Vec<Excess<'a>> {
+    pub(crate) fn excesses<'a>(&'a self, edits: &[(&Claim, Claim)]) -> Vec<Excess<'a>> {
         let excess = |(resource, hard, used): (&'a str, Quantity, Quantity)| {
             // What an edit frees is counted only later, by the quota controller.
             let added = edits.iter().map(|(old, new)| {
@@ -48,7 +48,7 @@ impl Quota {
     }
 
     /// How much the claim's request may rise, if this quota limits it.
-    pub fn room_for(&self, claim: &Claim) -> Option<Quantity> {
+    pub(crate) fn room_for(&self, claim: &Claim) -> Option<Quantity> {
         let limits = self.limits().filter(|(resource, ..)| {
             resource.ends_with(STORAGE) && self.charge(resource, claim) > Quantity::default()
         });

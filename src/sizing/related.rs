@@ -15,7 +15,7 @@ pub struct StorageClass {
 
 /// An event of the type Warning.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Warning {
+pub(crate) struct Warning {
     pub about: Uid,
     pub is_kubelets: bool,
     pub reason: String,
@@ -29,7 +29,7 @@ pub struct Warning {
 
 /// A node, as far as its kubelet is asked for stats.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Kubelet {
+pub(crate) struct Kubelet {
     /// As the host and port of a URL.
     pub address: Option<String>,
     pub is_ready: bool,

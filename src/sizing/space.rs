@@ -22,7 +22,7 @@ const OTHER_LIMITS: &[&str] = &[
 ];
 
 /// The last line of a program's output that says that a disk was full.
-pub fn line_about_space(output: &str) -> Option<&str> {
+pub(crate) fn line_about_space(output: &str) -> Option<&str> {
     output.lines().rfind(|line| {
         let lower = line.to_lowercase();
         let words = paths(&lower).fold(lower.clone(), |rest, path| rest.replace(path, ""));
@@ -32,7 +32,7 @@ pub fn line_about_space(output: &str) -> Option<&str> {
 }
 
 /// The words that are absolute paths.
-pub fn paths(line: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn paths(line: &str) -> impl Iterator<Item = &str> {
     let words = line.split(|c: char| c.is_whitespace() || "'\"`‘’()[],:=".contains(c));
     words.filter(|it| it.starts_with('/') && it.len() > 1)
 }

@@ -69,7 +69,7 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 impl StatefulSet {
-    pub fn from_json(set: &Value) -> Self {
+    pub(crate) fn from_json(set: &Value) -> Self {
         let metadata = &set["metadata"];
         let spec = &set["spec"];
         let first = spec["ordinals"]["start"].as_u64().unwrap_or(0);
@@ -109,14 +109,14 @@ impl StatefulSet {
     }
 
     /// What its source says of each template's size, where the guard has recorded that.
-    pub fn source_sizes(&self) -> Option<Result<BTreeMap<String, Quantity>, String>> {
+    pub(crate) fn source_sizes(&self) -> Option<Result<BTreeMap<String, Quantity>, String>> {
         let recorded = self.metadata.annotation(TEMPLATE_SIZE)?;
         let size = |text: &str| text.parse().map_err(|it: QuantityError| it.to_string());
         Some(sizes::by_template(recorded, size))
     }
 
     /// Kubernetes names a set's pods `<set>-<ordinal>`.
-    pub fn ordinal_of_pod(&self, pod: &str) -> Option<u64> {
+    pub(crate) fn ordinal_of_pod(&self, pod: &str) -> Option<u64> {
         let (name, ordinal) = split_ordinal(pod)?;
         (name == self.name()).then_some(ordinal)
     }
@@ -148,13 +148,13 @@ impl<'a> Member<'a> {
     }
 
     /// The set has no pod with this ordinal at present.
-    pub fn is_scaled_down(&self) -> bool {
+    pub(crate) fn is_scaled_down(&self) -> bool {
         !self.set.ordinals.contains(&self.ordinal)
     }
 
     /// A pod mounts its claim by name alone. With no pod, a name proves little: `data-web-db-0`
     /// could be of the set `web-db` or of `db`, and `data-db-2024` a backup.
-    pub fn doubt(
+    pub(crate) fn doubt(
         &self,
         claim: &Claim,
         lineage: &Lineage,
@@ -180,13 +180,13 @@ impl<'a> Member<'a> {
     }
 
     /// The names that a claim's set could have.
-    pub fn possible_sets(claim: &ObjectKey) -> impl Iterator<Item = &str> {
+    pub(crate) fn possible_sets(claim: &ObjectKey) -> impl Iterator<Item = &str> {
         let prefix = split_ordinal(claim.name()).map_or("", |(prefix, _)| prefix);
         prefix.match_indices('-').map(|(at, _)| &prefix[at + 1..])
     }
 
     /// Each set that the claim's name fits.
-    pub fn by_name(
+    pub(crate) fn by_name(
         claim: &ObjectKey,
         set: impl Fn(&ObjectKey) -> Option<&'a StatefulSet>,
     ) -> Vec<Self> {

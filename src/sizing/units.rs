@@ -1,12 +1,12 @@
 //! Sizes and ages, as they are shown to people.
 
 use crate::model::Quantity;
-pub use crate::model::text::age;
+pub(crate) use crate::model::text::age;
 
 use k8s_openapi::jiff::Timestamp;
 
 /// Rounded, in the largest binary unit that fits, as `df -h` does.
-pub fn bytes(bytes: u64) -> String {
+pub(crate) fn bytes(bytes: u64) -> String {
     let power = bytes.max(1).ilog2() / 10;
     let number = bytes as f64 / 1024_f64.powi(power as i32);
     let unit = ["B", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"][power as usize];
@@ -15,7 +15,7 @@ pub fn bytes(bytes: u64) -> String {
 }
 
 /// A claim's size: exact where that is short, and otherwise rounded.
-pub fn size(count: u64) -> String {
+pub(crate) fn size(count: u64) -> String {
     let exact = Quantity::from_bytes(count.try_into().unwrap_or(i64::MAX)).to_string();
     if exact.len() <= 7 {
         exact
@@ -25,7 +25,7 @@ pub fn size(count: u64) -> String {
 }
 
 /// To the minute, from Unix seconds.
-pub fn date(time: i64) -> String {
+pub(crate) fn date(time: i64) -> String {
     let time = Timestamp::from_second(time).unwrap_or(Timestamp::MAX);
     time.strftime("%Y-%m-%d %H:%M UTC").to_string()
 }

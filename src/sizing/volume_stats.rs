@@ -91,17 +91,17 @@ impl VolumeStats {
         self
     }
 
-    pub fn is_fresh(&self, now: i64) -> bool {
+    pub(crate) fn is_fresh(&self, now: i64) -> bool {
         now.saturating_sub(self.time) <= OLD_AFTER
     }
 
     /// Whether the file system is much smaller than its claim. Its own structures take a little.
-    pub fn falls_short_of(&self, claim_bytes: u64) -> bool {
+    pub(crate) fn falls_short_of(&self, claim_bytes: u64) -> bool {
         claim_bytes.saturating_sub(self.bytes.total) > (claim_bytes / 5).max(32 << 20)
     }
 
     /// NFS and hostpath drivers report the whole file system that holds the volume.
-    pub fn is_shared(&self, claim_bytes: u64) -> bool {
+    pub(crate) fn is_shared(&self, claim_bytes: u64) -> bool {
         self.bytes.total / 2 > claim_bytes
     }
 }
@@ -134,7 +134,7 @@ impl Amounts {
 
 impl StatsError {
     /// Whether the request failed, so that kubelet may well have stats.
-    pub fn is_of_asking(&self) -> bool {
+    pub(crate) fn is_of_asking(&self) -> bool {
         matches!(
             self,
             Self::NodeFailed(_) | Self::Forbidden(_) | Self::Ambiguous
@@ -142,7 +142,7 @@ impl StatsError {
     }
 
     /// For the user of a command.
-    pub fn with_way_out(&self) -> String {
+    pub(crate) fn with_way_out(&self) -> String {
         match self {
             Self::Forbidden(Needed::NodeProxy) => {
                 format!("{self}. With --prometheus URL you do not need it")

@@ -86,15 +86,15 @@ impl Health {
     }
 
     /// Ends a [`Self::pending`] state. A problem that was reported stays.
-    pub fn settle(&self, check: Check) {
+    pub(crate) fn settle(&self, check: Check) {
         (self.problems.lock()).retain(|it, problem| *it != check || problem.logged_at.is_some());
     }
 
-    pub fn is_clear(&self, check: Check) -> bool {
+    pub(crate) fn is_clear(&self, check: Check) -> bool {
         !self.problems.lock().contains_key(&check)
     }
 
-    pub fn readiness(&self) -> Result<(), String> {
+    pub(crate) fn readiness(&self) -> Result<(), String> {
         let problems: Vec<_> = self
             .problems
             .lock()
@@ -109,7 +109,7 @@ impl Health {
     }
 
     /// Fails only if the election loop is stuck. A restart would not fix an outage.
-    pub fn liveness(&self, now: Instant) -> Result<(), String> {
+    pub(crate) fn liveness(&self, now: Instant) -> Result<(), String> {
         match self
             .election_due
             .lock()
@@ -122,16 +122,16 @@ impl Health {
         }
     }
 
-    pub fn election_heartbeat(self: &Arc<Self>) -> Heartbeat {
+    pub(crate) fn election_heartbeat(self: &Arc<Self>) -> Heartbeat {
         Heartbeat(self.clone())
     }
 }
 
 /// Held by the election loop, which says through it when it will next run.
-pub struct Heartbeat(Arc<Health>);
+pub(crate) struct Heartbeat(Arc<Health>);
 
 impl Heartbeat {
-    pub fn expect_by(&self, due: Instant) {
+    pub(crate) fn expect_by(&self, due: Instant) {
         *self.0.election_due.lock() = Some(due);
     }
 }

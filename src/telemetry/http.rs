@@ -51,7 +51,7 @@ impl Endpoint {
     }
 }
 
-pub async fn serve(
+pub(crate) async fn serve(
     listener: TcpListener,
     metrics_path: Arc<str>,
     telemetry: Telemetry,

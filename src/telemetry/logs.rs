@@ -13,7 +13,7 @@ use tracing::{
 use tracing_subscriber::{Layer, layer::Context, prelude::*, registry::LookupSpan};
 
 /// The exit status after a panic: `EX_SOFTWARE`.
-pub const PANIC_STATUS: i32 = 70;
+pub(crate) const PANIC_STATUS: i32 = 70;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Format {

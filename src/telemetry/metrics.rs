@@ -24,7 +24,7 @@ const RESIZE_BUCKETS: [f64; 12] = [
 ];
 
 /// Sets gauges at each scrape, from state that is kept elsewhere.
-pub trait Sampler: Send + Sync {
+pub(crate) trait Sampler: Send + Sync {
     fn sample(&self, metrics: &Metrics);
 }
 
@@ -36,7 +36,7 @@ impl<F: Fn(&Metrics) + Send + Sync> Sampler for F {
 
 /// Why an event was never sent.
 #[derive(Clone, Copy, Debug)]
-pub enum DropReason {
+pub(crate) enum DropReason {
     QueueFull,
     Refused,
     NotLeader,
@@ -279,18 +279,18 @@ impl Metrics {
         Ok(metrics)
     }
 
-    pub fn register<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
+    pub(crate) fn register<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
         register(&self.registry, collector)
     }
 
     /// Asks `sampler` at each scrape, after those added before it, until it is dropped.
-    pub fn add_sampler(&self, sampler: &Arc<impl Sampler + 'static>) {
+    pub(crate) fn add_sampler(&self, sampler: &Arc<impl Sampler + 'static>) {
         let mut samplers = self.samplers.lock();
         samplers.retain(|sampler| sampler.strong_count() > 0);
         samplers.push(Arc::downgrade(sampler) as _);
     }
 
-    pub fn driver_call(
+    pub(crate) fn driver_call(
         &self,
         driver: &str,
         method: &str,
@@ -311,7 +311,7 @@ impl Metrics {
         histogram.observe(took.as_secs_f64());
     }
 
-    pub fn api_request(
+    pub(crate) fn api_request(
         &self,
         host: &str,
         method: &Method,
@@ -327,7 +327,7 @@ impl Metrics {
             .observe(took.as_secs_f64());
     }
 
-    pub fn events_dropped(&self, reason: DropReason, count: usize) {
+    pub(crate) fn events_dropped(&self, reason: DropReason, count: usize) {
         let reason = match reason {
             DropReason::QueueFull => "queue_full",
             DropReason::Refused => "refused",

@@ -1,15 +1,16 @@
 //! Logs, metrics and health.
 
-pub mod build;
+pub(crate) mod build;
 mod health;
-pub mod http;
+pub(crate) mod http;
 pub mod logs;
 mod metrics;
 pub mod stderr;
 pub mod terminal;
 
-pub use health::{Check, Health};
-pub use metrics::{DropReason, Metrics, Sampler};
+pub(crate) use health::{Check, Health};
+pub use metrics::Metrics;
+pub(crate) use metrics::{DropReason, Sampler};
 
 use std::sync::Arc;
 

@@ -32,7 +32,7 @@ pub fn write(line: String) {
     }
 }
 
-pub fn dropped_lines() -> u64 {
+pub(crate) fn dropped_lines() -> u64 {
     DROPPED.load(Ordering::Relaxed)
 }
 

@@ -14,7 +14,7 @@ pub enum Tone {
 }
 
 impl Tone {
-    pub fn paint(self, text: &str) -> String {
+    pub(crate) fn paint(self, text: &str) -> String {
         let no_colour = std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty());
         let colour = match self {
             _ if no_colour || !is_screen() => return text.into(),
@@ -26,21 +26,21 @@ impl Tone {
     }
 }
 
-pub fn is_screen() -> bool {
+pub(crate) fn is_screen() -> bool {
     std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|it| it != "dumb")
 }
 
 /// The columns of standard output, if it is a terminal that says how many it has.
-pub fn width() -> Option<usize> {
+pub(crate) fn width() -> Option<usize> {
     columns(&console::Term::stdout())
 }
 
-pub fn columns(terminal: &console::Term) -> Option<usize> {
+pub(crate) fn columns(terminal: &console::Term) -> Option<usize> {
     terminal.size_checked().map(|(_, columns)| columns.into())
 }
 
 /// `text` after `label`, with each further line under the first. No word is broken.
-pub fn wrap(label: &str, text: &str, width: Option<usize>) -> String {
+pub(crate) fn wrap(label: &str, text: &str, width: Option<usize>) -> String {
     let Some(width) = width else {
         return format!("{label}{text}");
     };
@@ -65,7 +65,7 @@ pub fn fail(error: &str) -> ExitCode {
 }
 
 /// Returns whether anyone still reads. A reader that has seen enough, such as `head`, is no failure.
-pub fn print_if_read(text: &str) -> std::io::Result<bool> {
+pub(crate) fn print_if_read(text: &str) -> std::io::Result<bool> {
     match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true),

@@ -65,7 +65,7 @@ fn other(error: impl Into<BoxError>) -> Unreached {
 }
 
 /// They carry none of the credentials for the API server.
-pub fn over_tls(configuration: Reload, trust: Trust) -> NewDial {
+pub(crate) fn over_tls(configuration: Reload, trust: Trust) -> NewDial {
     let build = move || {
         let mut config = configuration.current();
         config.auth_info = Default::default();

@@ -3,7 +3,7 @@
 pub mod dial;
 mod token;
 
-pub use token::Token;
+pub(crate) use token::Token;
 
 use crate::{
     k8s::client::Client,
@@ -26,13 +26,13 @@ const USUAL_BYTES: usize = 1 << 20;
 static LARGE_REPLIES: Semaphore = Semaphore::const_new(2);
 
 #[derive(Clone)]
-pub struct Kubelets {
+pub(crate) struct Kubelets {
     dial: Dial,
     authorization: HeaderValue,
 }
 
 impl Kubelets {
-    pub async fn connect(
+    pub(crate) async fn connect(
         new_dial: &NewDial,
         token: &mut Token,
         api_server: &Client,
@@ -43,7 +43,7 @@ impl Kubelets {
         })
     }
 
-    pub async fn ask<'a>(
+    pub(crate) async fn ask<'a>(
         &self,
         node: &str,
         address: &str,

@@ -21,14 +21,14 @@ use tokio::time::Instant;
 /// The shortest that the API server gives.
 const LIFE: Duration = Duration::from_secs(600);
 
-pub struct Token {
+pub(crate) struct Token {
     account: ObjectKey,
     /// With when it was asked for.
     current: Option<(HeaderValue, Instant)>,
 }
 
 impl Token {
-    pub fn new(account: ObjectKey) -> Self {
+    pub(crate) fn new(account: ObjectKey) -> Self {
         Self {
             account,
             current: None,

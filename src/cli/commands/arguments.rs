@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand};
 #[command(
     after_help = "`doctor` checks a sidecar's setup, and `autoscaler` grows PVCs before they fill. Each has a --help of its own."
 )]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(subcommand)]
     pub subcommand: Option<Subcommands>,
     #[command(flatten)]
@@ -17,7 +17,7 @@ pub struct Arguments {
 }
 
 #[derive(Debug, Subcommand)]
-pub enum Subcommands {
+pub(crate) enum Subcommands {
     #[command(flatten)]
     Verb(Box<Verb>),
     /// Print the version

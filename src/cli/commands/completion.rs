@@ -23,7 +23,7 @@ const VARIABLE: &str = "CSI_RESIZER_COMPLETE";
 /// kubectl's directive that no file names are to be offered.
 const NO_FILES: &str = ":4";
 
-pub fn script(shell: Shell) -> String {
+pub(crate) fn script(shell: Shell) -> String {
     // As it was started. A path is made absolute, since the shell asks from any folder.
     let mut path = PathBuf::from(std::env::args_os().next().unwrap_or(PROGRAM.into()));
     if path.components().count() > 1 {
@@ -45,14 +45,14 @@ pub fn script(shell: Shell) -> String {
 }
 
 /// If a shell is asking, this answers and exits. Its words come after `--` and the program's name.
-pub fn answer_shell(words: &[OsString]) {
+pub(crate) fn answer_shell(words: &[OsString]) {
     CompleteEnv::with_factory(|| command(words.get(2..).unwrap_or_default()))
         .var(VARIABLE)
         .complete();
 }
 
 /// kubectl runs `kubectl_complete-csi_resizer` with the words so far. The last is being typed.
-pub fn answer_kubectl(words: Vec<OsString>) -> String {
+pub(crate) fn answer_kubectl(words: Vec<OsString>) -> String {
     let mut command = command(&words);
     let mut line: Vec<_> = std::iter::once(PROGRAM.into()).chain(words).collect();
     line.resize(line.len().max(2), OsString::new());

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 
 /// Moves the subcommand to the front, as kubectl accepts any of its flags before it. Returns
 /// whether these words are a subcommand's, which they are not if any earlier flag is the sidecar's.
-pub fn lift_subcommand(words: &mut [OsString]) -> bool {
+pub(crate) fn lift_subcommand(words: &mut [OsString]) -> bool {
     let command = Arguments::command();
     let all = std::iter::once(&command).chain(command.get_subcommands());
     let flags: Vec<_> = all.flat_map(|command| command.get_arguments()).collect();

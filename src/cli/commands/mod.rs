@@ -4,7 +4,7 @@ mod arguments;
 mod completion;
 mod lift;
 
-pub use lift::lift_subcommand;
+pub(crate) use lift::lift_subcommand;
 
 use super::{flags::Flags, invocation::Invocation, resolve};
 use crate::{
@@ -16,7 +16,7 @@ use clap::{CommandFactory, FromArgMatches, error::ErrorKind};
 use std::ffi::OsString;
 
 /// If a shell is asking, this answers and exits. kubectl asks under another program name.
-pub fn answer_completion(program: &str, words: &[OsString]) -> Option<Invocation> {
+pub(crate) fn answer_completion(program: &str, words: &[OsString]) -> Option<Invocation> {
     if program.starts_with("kubectl_complete-") {
         return Some(Invocation::Print(completion::answer_kubectl(
             words.to_vec(),
@@ -27,7 +27,7 @@ pub fn answer_completion(program: &str, words: &[OsString]) -> Option<Invocation
 }
 
 /// `words` begin with the subcommand.
-pub fn parse(is_plugin: bool, words: Vec<OsString>) -> Result<Invocation, clap::Error> {
+pub(crate) fn parse(is_plugin: bool, words: Vec<OsString>) -> Result<Invocation, clap::Error> {
     let program = ClusterFlags {
         is_plugin,
         ..ClusterFlags::default()

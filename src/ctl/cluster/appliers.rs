@@ -16,20 +16,20 @@ use futures::{StreamExt, stream};
 use std::collections::BTreeMap;
 
 #[derive(Default)]
-pub struct Appliers {
+pub(crate) struct Appliers {
     /// By claim. One that nobody manages is missing.
     pub claims: BTreeMap<ObjectKey, Exposure>,
     pub objects: ToolObjects,
 }
 
-pub enum Exposure {
+pub(crate) enum Exposure {
     /// None of these can delete the claim.
     Guarded(Guard, Vec<ManagedBy>),
     Unguarded(Vec<Risk>),
 }
 
 impl Appliers {
-    pub async fn read<'a>(
+    pub(crate) async fn read<'a>(
         client: &Client,
         snapshot: ClusterSnapshot<'_>,
         keys: impl Iterator<Item = &'a ObjectKey>,
@@ -68,7 +68,7 @@ impl Appliers {
     }
 
     /// Why `resize` would refuse to grow the claim.
-    pub fn refusal(&self, key: &ObjectKey) -> Option<&Risk> {
+    pub(crate) fn refusal(&self, key: &ObjectKey) -> Option<&Risk> {
         match self.claims.get(key)? {
             Exposure::Guarded(..) => None,
             Exposure::Unguarded(risks) => risks.iter().find(|it| it.is_refused()),
@@ -77,7 +77,7 @@ impl Appliers {
 }
 
 /// Checks each namespace on one of these claims. One where that is refused is left out.
-pub async fn check_guards<'a>(
+pub(crate) async fn check_guards<'a>(
     client: &Client,
     claims: impl Iterator<Item = &'a ObjectKey>,
 ) -> Result<Guards, ApiError> {

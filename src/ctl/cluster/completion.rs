@@ -11,14 +11,14 @@ use std::{sync::Arc, time::Duration};
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
-pub enum Names {
+pub(crate) enum Names {
     Namespaces,
     Classes,
     Targets,
 }
 
 /// Those that begin with `typed`. Any failure gives none.
-pub fn complete(flags: &ClusterFlags, names: Names, typed: &str) -> Vec<String> {
+pub(crate) fn complete(flags: &ClusterFlags, names: Names, typed: &str) -> Vec<String> {
     let Ok(runtime) = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

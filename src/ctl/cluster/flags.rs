@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Cluster")]
-pub struct ClusterFlags {
+pub(crate) struct ClusterFlags {
     /// The user started this program through kubectl.
     #[arg(skip)]
     pub is_plugin: bool,
@@ -32,7 +32,7 @@ pub struct ClusterFlags {
 }
 
 impl ClusterFlags {
-    pub fn source(&self) -> ConfigSource {
+    pub(crate) fn source(&self) -> ConfigSource {
         let impersonation = Impersonation {
             user: self.as_user.clone(),
             groups: self.as_group.clone(),
@@ -40,7 +40,7 @@ impl ClusterFlags {
         ConfigSource::like_kubectl(self.kubeconfig.clone(), self.context.clone(), impersonation)
     }
 
-    pub fn program(&self) -> &'static str {
+    pub(crate) fn program(&self) -> &'static str {
         if self.is_plugin {
             "kubectl csi-resizer"
         } else {
@@ -49,13 +49,13 @@ impl ClusterFlags {
     }
 
     /// In words, with any command as [`Self::suggest`] makes it.
-    pub fn tell(&self, verdict: &Verdict, now: i64) -> Option<String> {
+    pub(crate) fn tell(&self, verdict: &Verdict, now: i64) -> Option<String> {
         verdict.message_with(now, |command| self.suggest(command))
     }
 
     /// Makes a command that begins with `kubectl` or `csi-resizer` act on this cluster as this
     /// user, and not on the current context.
-    pub fn suggest(&self, command: &str) -> String {
+    pub(crate) fn suggest(&self, command: &str) -> String {
         let kubeconfig = self.kubeconfig.as_ref().map(|it| it.display().to_string());
         let mut flags = String::new();
         for (flag, values) in [

@@ -21,26 +21,26 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// Leases expire without a change, and a user may lack `watch`.
-pub const LOOK_AGAIN: Duration = Duration::from_secs(5);
+pub(crate) const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
+pub(crate) enum Mode {
     Once,
     Follow,
 }
 
 /// What is known of one collection.
-pub type Known<T> = Indexed<Objects<T>>;
+pub(crate) type Known<T> = Indexed<Objects<T>>;
 
 #[derive(Default)]
-pub struct Indexed<I> {
+pub(crate) struct Indexed<I> {
     pub objects: I,
     pub reading: Reading,
     feed: Feed,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Reading {
+pub(crate) enum Reading {
     #[default]
     Unasked,
     Listing,
@@ -64,7 +64,7 @@ impl<I> From<I> for Indexed<I> {
 
 impl<I> Indexed<I> {
     /// `None` if it was not needed, or could not be read.
-    pub fn get(&self) -> Option<&I> {
+    pub(crate) fn get(&self) -> Option<&I> {
         let is_read = matches!(
             self.reading,
             Reading::Listed | Reading::Stale(_) | Reading::ByName
@@ -73,18 +73,18 @@ impl<I> Indexed<I> {
     }
 
     /// Whether it has every object, and not only some that were read by name.
-    pub fn is_listed(&self) -> bool {
+    pub(crate) fn is_listed(&self) -> bool {
         matches!(self.reading, Reading::Listed | Reading::Stale(_))
     }
 
-    pub fn failure(&self) -> Option<&ApiError> {
+    pub(crate) fn failure(&self) -> Option<&ApiError> {
         match &self.reading {
             Reading::Failed(error) => Some(error),
             _ => None,
         }
     }
 
-    pub fn is_forbidden(&self) -> bool {
+    pub(crate) fn is_forbidden(&self) -> bool {
         self.failure().is_some_and(ApiError::is_forbidden)
     }
 
@@ -110,7 +110,7 @@ impl<I> Indexed<I> {
 
 impl<T> Known<T> {
     /// For a few objects, or a user who may get them and not list them.
-    pub async fn read_by_name(
+    pub(crate) async fn read_by_name(
         &mut self,
         keys: impl IntoIterator<Item = ObjectKey>,
         read: impl AsyncFn(&ObjectKey) -> Result<Option<T>, ApiError>,
@@ -132,7 +132,7 @@ impl<T> Known<T> {
 type Edit<F> = Box<dyn FnOnce(&mut F)>;
 
 /// Fills the [`Known`] fields of some facts `F`.
-pub struct Follower<F> {
+pub(crate) struct Follower<F> {
     client: Client,
     /// `None` is all of them.
     namespace: Option<String>,
@@ -147,13 +147,13 @@ type IsListing<F> = Box<dyn Fn(&mut F) -> bool>;
 
 /// Why it is time to look again.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
+pub(crate) enum Occasion {
     Change,
     Timer,
 }
 
 impl<F: 'static> Follower<F> {
-    pub fn new(client: &Client, namespace: Option<&str>, mode: Mode) -> Self {
+    pub(crate) fn new(client: &Client, namespace: Option<&str>, mode: Mode) -> Self {
         Self {
             client: client.clone(),
             namespace: namespace.map(String::from),
@@ -165,7 +165,7 @@ impl<F: 'static> Follower<F> {
     }
 
     /// Begins to read every object of the field's kind, unless it has been asked for already.
-    pub fn start<T: Kind, I: Index<T> + 'static>(
+    pub(crate) fn start<T: Kind, I: Index<T> + 'static>(
         &mut self,
         facts: &mut F,
         field: fn(&mut F) -> &mut Indexed<I>,
@@ -175,7 +175,7 @@ impl<F: 'static> Follower<F> {
     }
 
     /// As [`Self::start`]. Only the objects that `keeps` accepts are held.
-    pub fn start_some<T: Kind, I: Index<T> + 'static>(
+    pub(crate) fn start_some<T: Kind, I: Index<T> + 'static>(
         &mut self,
         facts: &mut F,
         field: fn(&mut F) -> &mut Indexed<I>,
@@ -200,7 +200,7 @@ impl<F: 'static> Follower<F> {
     }
 
     /// Until each collection that was started has been read, or has failed.
-    pub async fn until_listed(&mut self, facts: &mut F) {
+    pub(crate) async fn until_listed(&mut self, facts: &mut F) {
         while self.is_listing.iter().any(|is_listing| is_listing(facts)) {
             let Some(change) = self.changes.next().await else {
                 return;
@@ -210,7 +210,7 @@ impl<F: 'static> Follower<F> {
     }
 
     /// Takes in the next change. It returns without one every [`LOOK_AGAIN`].
-    pub async fn next(&mut self, facts: &mut F) -> Occasion {
+    pub(crate) async fn next(&mut self, facts: &mut F) -> Occasion {
         if Instant::now() < self.next_look {
             match timeout_at(self.next_look, self.changes.next()).await {
                 Ok(Some(change)) => {
@@ -226,7 +226,7 @@ impl<F: 'static> Follower<F> {
     }
 
     /// Takes in all that comes for this long, so that many changes share one look.
-    pub async fn take_changes_for(&mut self, facts: &mut F, time: Duration) {
+    pub(crate) async fn take_changes_for(&mut self, facts: &mut F, time: Duration) {
         let end = Instant::now() + time;
         while Instant::now() < end
             && let Ok(Some(change)) = timeout_at(end, self.changes.next()).await

@@ -1,17 +1,17 @@
 //! What the verbs share: the connection, the targets, and following.
 
-pub mod appliers;
-pub mod completion;
+pub(crate) mod appliers;
+pub(crate) mod completion;
 mod flags;
-pub mod follow;
-pub mod route;
-pub mod selection;
+pub(crate) mod follow;
+pub(crate) mod route;
+pub(crate) mod selection;
 mod targets;
-pub mod tools;
-pub mod workload;
+pub(crate) mod tools;
+pub(crate) mod workload;
 
-pub use flags::ClusterFlags;
-pub use targets::{Target, Targets};
+pub(crate) use flags::ClusterFlags;
+pub(crate) use targets::{Target, Targets};
 
 use crate::{
     ctl::Error,
@@ -28,9 +28,9 @@ use kube::{Api, Resource};
 use std::sync::Arc;
 
 /// How many requests a command has under way at once. The API server is the limit at this many.
-pub const AT_ONCE: usize = 32;
+pub(crate) const AT_ONCE: usize = 32;
 
-pub struct Cluster {
+pub(crate) struct Cluster {
     pub client: Client,
     pub namespace: String,
     /// The kubeconfig's, if there is one.
@@ -40,7 +40,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub async fn connect(flags: ClusterFlags, rules: Rules) -> Result<Self, Error> {
+    pub(crate) async fn connect(flags: ClusterFlags, rules: Rules) -> Result<Self, Error> {
         let metrics = Arc::new(Metrics::new()?);
         let connected = flags.source().client(None, &metrics).await?;
         Ok(Self {
@@ -53,7 +53,7 @@ impl Cluster {
     }
 
     /// In the command's namespace.
-    pub fn api<K>(&self) -> Api<Raw<K>>
+    pub(crate) fn api<K>(&self) -> Api<Raw<K>>
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     {
@@ -61,7 +61,7 @@ impl Cluster {
     }
 
     /// The error for something that the namespace does not hold.
-    pub async fn missing(&self, what: &str) -> Error {
+    pub(crate) async fn missing(&self, what: &str) -> Error {
         match self.require_namespace().await {
             Ok(()) => format!("no {what} in namespace {}", self.namespace).into(),
             Err(error) => error,
@@ -69,7 +69,7 @@ impl Cluster {
     }
 
     /// A user who may not read namespaces gets the benefit of the doubt.
-    pub async fn require_namespace(&self) -> Result<(), Error> {
+    pub(crate) async fn require_namespace(&self) -> Result<(), Error> {
         let namespaces = Api::<Raw<Namespace>>::all(self.client.kube());
         match found(namespaces.get(&self.namespace).await) {
             Ok(None) => Err(format!("the namespace {} does not exist", self.namespace).into()),
@@ -78,14 +78,17 @@ impl Cluster {
     }
 }
 
-pub async fn list<T: Decode>(client: &Client, collection: &Collection) -> Result<Vec<T>, ApiError> {
+pub(crate) async fn list<T: Decode>(
+    client: &Client,
+    collection: &Collection,
+) -> Result<Vec<T>, ApiError> {
     let mut objects = Vec::new();
     watch::list(client, collection, |object| objects.push(object)).await?;
     Ok(objects)
 }
 
 /// `None` for what this user may not read. Any other failure stays one.
-pub fn readable<T>(reply: Result<T, impl Into<ApiError>>) -> Result<Option<T>, ApiError> {
+pub(crate) fn readable<T>(reply: Result<T, impl Into<ApiError>>) -> Result<Option<T>, ApiError> {
     match reply.map_err(Into::into) {
         Err(error) if error.is_forbidden() => Ok(None),
         reply => reply.map(Some),

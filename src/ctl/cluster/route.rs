@@ -23,7 +23,7 @@ use k8s_openapi::jiff::Timestamp;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Route {
+pub(crate) enum Route {
     /// The guard takes a larger size from the set's source.
     Source,
     /// An autoscaler runs, or this user cannot see that none does.
@@ -33,7 +33,7 @@ pub enum Route {
 
 impl Route {
     /// `claim` is one of the set's.
-    pub async fn find(cluster: &Cluster, claim: &ObjectKey) -> Result<Self, ApiError> {
+    pub(crate) async fn find(cluster: &Cluster, claim: &ObjectKey) -> Result<Self, ApiError> {
         let guards = appliers::check_guards(&cluster.client, [claim].into_iter()).await?;
         if guards.get(claim.namespace()) == Some(&Guard::Full) {
             return Ok(Self::Source);
@@ -49,7 +49,11 @@ impl Route {
     }
 
     /// How to make these the sizes of the set's later PVCs, by template. `None` if they are already.
-    pub fn advise(self, set: &StatefulSet, wanted: &BTreeMap<String, Quantity>) -> Option<Remark> {
+    pub(crate) fn advise(
+        self,
+        set: &StatefulSet,
+        wanted: &BTreeMap<String, Quantity>,
+    ) -> Option<Remark> {
         let mut least = min_sizes(set);
         let is_level = set
             .metadata

@@ -19,7 +19,7 @@ use k8s_openapi::api::{apps, core::v1::Pod};
 use std::collections::HashSet;
 
 #[derive(Clone, Debug, Default)]
-pub struct Selection {
+pub(crate) struct Selection {
     /// Each once, as it is now.
     pub claims: Vec<Selected>,
     /// All in the claims' namespaces that this user may read.
@@ -29,7 +29,7 @@ pub struct Selection {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Selected {
+pub(crate) struct Selected {
     pub claim: Claim,
     pub metadata: Metadata,
     pub membership: Option<Membership>,
@@ -37,7 +37,7 @@ pub struct Selected {
 
 /// Of a claim in a StatefulSet.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Membership {
+pub(crate) struct Membership {
     pub set: ObjectKey,
     pub template: String,
     /// The set has no pod for it at present.
@@ -45,7 +45,7 @@ pub struct Membership {
 }
 
 /// A set in `absent` stands in for one that does not exist.
-pub async fn select(
+pub(crate) async fn select(
     cluster: &Cluster,
     targets: &Targets,
     absent: &[StatefulSet],
@@ -170,7 +170,7 @@ async fn read_claim(cluster: &Cluster, name: &str) -> Result<WithMetadata<Claim>
 }
 
 impl Selection {
-    pub fn add(&mut self, claims: Vec<WithMetadata<Claim>>) {
+    pub(crate) fn add(&mut self, claims: Vec<WithMetadata<Claim>>) {
         for WithMetadata { object, metadata } in claims {
             let named = Member::by_name(&object.key, |it| self.sets.get(it));
             let member = Member::find(&object, &Lineage::of(&metadata), &named);
@@ -232,11 +232,11 @@ impl Selection {
         Ok(())
     }
 
-    pub fn keys(&self) -> Vec<ObjectKey> {
+    pub(crate) fn keys(&self) -> Vec<ObjectKey> {
         self.claims.iter().map(|it| it.claim.key.clone()).collect()
     }
 
-    pub fn members_of<'a>(
+    pub(crate) fn members_of<'a>(
         &'a self,
         set: &'a ObjectKey,
     ) -> impl Iterator<Item = (&'a Selected, &'a Membership)> {
@@ -249,20 +249,20 @@ impl Selection {
 }
 
 impl Selected {
-    pub fn is_scaled_down(&self) -> bool {
+    pub(crate) fn is_scaled_down(&self) -> bool {
         self.membership
             .as_ref()
             .is_some_and(|membership| membership.is_scaled_down)
     }
 
-    pub fn summary(&self) -> (ObjectKey, ClaimSummary) {
+    pub(crate) fn summary(&self) -> (ObjectKey, ClaimSummary) {
         (
             self.claim.key.clone(),
             ClaimSummary::of(&self.claim, &self.metadata),
         )
     }
 
-    pub fn template(&self) -> Option<&str> {
+    pub(crate) fn template(&self) -> Option<&str> {
         self.membership
             .as_ref()
             .map(|membership| membership.template.as_str())

@@ -5,7 +5,7 @@ use crate::sizing::parse;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Target {
+pub(crate) enum Target {
     Claim(String),
     StatefulSet(String),
     Deployment(String),
@@ -13,7 +13,7 @@ pub enum Target {
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct Targets {
+pub(crate) struct Targets {
     /// A PVC, as NAME or pvc/NAME; or all the PVCs of a workload, as sts/NAME, deploy/NAME or
     /// pod/NAME
     #[arg(value_name = "TARGET")]
@@ -33,7 +33,7 @@ pub struct Targets {
 
 impl Target {
     /// What makes a target of this kind from a name, in any of kubectl's spellings.
-    pub fn of_kind(kind: &str) -> Option<fn(String) -> Self> {
+    pub(crate) fn of_kind(kind: &str) -> Option<fn(String) -> Self> {
         let kind = kind.to_lowercase();
         match kind.as_str() {
             "pvc" | "pvcs" | "persistentvolumeclaim" | "persistentvolumeclaims" => {
@@ -63,7 +63,7 @@ impl fmt::Display for Target {
 
 impl Targets {
     /// Moves `words` to `named`. As in kubectl, `sts a b` means `sts/a sts/b`.
-    pub fn resolve(&mut self) -> Result<(), String> {
+    pub(crate) fn resolve(&mut self) -> Result<(), String> {
         let typed = std::mem::take(&mut self.words);
         let (usual_kind, words) = match &typed[..] {
             [kind, names @ ..] if Target::of_kind(kind).is_some() && !names.is_empty() => {
@@ -88,7 +88,7 @@ impl Targets {
     }
 
     /// For a verb that never means every claim.
-    pub fn resolve_some(&mut self) -> Result<(), String> {
+    pub(crate) fn resolve_some(&mut self) -> Result<(), String> {
         if self.words.is_empty() && self.selector.is_none() {
             return Err(
                 "name a TARGET, such as a PVC, sts/NAME or pod/NAME, or pass a selector with -l"
@@ -98,7 +98,7 @@ impl Targets {
         self.resolve()
     }
 
-    pub fn require_set(&self, flag: &str) -> Result<(), String> {
+    pub(crate) fn require_set(&self, flag: &str) -> Result<(), String> {
         match self.set_names().next() {
             Some(_) => Ok(()),
             None => Err(format!(
@@ -107,7 +107,7 @@ impl Targets {
         }
     }
 
-    pub fn set_names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn set_names(&self) -> impl Iterator<Item = &str> {
         self.named.iter().filter_map(|target| match target {
             Target::StatefulSet(name) => Some(name.as_str()),
             Target::Claim(_) | Target::Deployment(_) | Target::Pod(_) => None,
@@ -115,12 +115,12 @@ impl Targets {
     }
 
     /// `None` is all of them.
-    pub fn namespace<'a>(&self, cluster: &'a Cluster) -> Option<&'a str> {
+    pub(crate) fn namespace<'a>(&self, cluster: &'a Cluster) -> Option<&'a str> {
         (!self.all_namespaces).then_some(&cluster.namespace)
     }
 
     /// Such as `namespace demo`.
-    pub fn place(&self, cluster: &Cluster) -> String {
+    pub(crate) fn place(&self, cluster: &Cluster) -> String {
         match self.namespace(cluster) {
             Some(namespace) => format!("namespace {namespace}"),
             None => "any namespace".into(),

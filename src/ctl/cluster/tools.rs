@@ -17,7 +17,7 @@ const AT_ONCE: usize = 16;
 /// Where Argo CD's manifests put it.
 const ARGO_NAMESPACE: &str = "argocd";
 
-pub async fn read_all(
+pub(crate) async fn read_all(
     client: &Client,
     managers: BTreeSet<Manager>,
 ) -> Result<ToolObjects, ApiError> {

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use prost::Message;
 
 #[derive(Clone, Debug)]
-pub struct Workload {
+pub(crate) struct Workload {
     pub key: ObjectKey,
     /// Those in its pod template, which leaves out a StatefulSet's own.
     pub claims: Vec<ObjectKey>,
@@ -49,7 +49,7 @@ impl Decode for Workload {
 }
 
 /// The path of the Deployments or the StatefulSets of a namespace, or of all.
-pub fn collection(resource: &str, namespace: Option<&str>) -> String {
+pub(crate) fn collection(resource: &str, namespace: Option<&str>) -> String {
     let within = namespace.map(|it| format!("namespaces/{it}/"));
     format!("/apis/apps/v1/{}{resource}", within.unwrap_or_default())
 }

@@ -13,7 +13,7 @@ use crate::{
     sizing::{Member, Mount, PodSummary, StatefulSet},
 };
 
-pub struct Situation<'a> {
+pub(crate) struct Situation<'a> {
     pub view: &'a View<'a>,
     pub operation: Operation,
     pub assessment: &'a Assessment,
@@ -47,7 +47,11 @@ impl Situation<'_> {
 }
 
 impl Advice {
-    pub fn new(party: Party, explanation: impl Into<String>, next_step: impl Into<String>) -> Self {
+    pub(crate) fn new(
+        party: Party,
+        explanation: impl Into<String>,
+        next_step: impl Into<String>,
+    ) -> Self {
         Self {
             waiting_for: Some(party),
             explanation: explanation.into(),
@@ -56,7 +60,7 @@ impl Advice {
         }
     }
 
-    pub fn run(self, command: String) -> Self {
+    pub(crate) fn run(self, command: String) -> Self {
         Self {
             command: Some(command),
             ..self
@@ -64,7 +68,7 @@ impl Advice {
     }
 
     /// Safe for a terminal, and with a command that acts on the same cluster.
-    pub fn shown(self, flags: &ClusterFlags) -> Self {
+    pub(crate) fn shown(self, flags: &ClusterFlags) -> Self {
         let clean = |text: String| text::printable(&text);
         Self {
             subject: self.subject.map(clean),
@@ -76,7 +80,7 @@ impl Advice {
     }
 }
 
-pub fn unfinished(situation: &Situation) -> Advice {
+pub(crate) fn unfinished(situation: &Situation) -> Advice {
     let Situation {
         view,
         assessment,
@@ -222,7 +226,7 @@ fn other_class(claim: &Claim) -> Advice {
     .run(take_class_back(claim))
 }
 
-pub fn template_is_larger(claim: &Claim, member: Member) -> Advice {
+pub(crate) fn template_is_larger(claim: &Claim, member: Member) -> Advice {
     let set = member.set.name();
     let template = &member.template.name;
     let size = member.template.request.typed();
@@ -250,7 +254,7 @@ pub fn template_is_larger(claim: &Claim, member: Member) -> Advice {
 }
 
 /// For `wait`, which was told of an edit that the claim does not show yet.
-pub fn not_requested(claim: &Claim, flag: &str, value: &str) -> Advice {
+pub(crate) fn not_requested(claim: &Claim, flag: &str, value: &str) -> Advice {
     Advice::new(
         Party::User,
         format!("The PVC does not request the {flag} {value}."),
@@ -259,14 +263,14 @@ pub fn not_requested(claim: &Claim, flag: &str, value: &str) -> Advice {
     .run(resize(claim, &format!("--{flag} {value}")))
 }
 
-pub fn done() -> Advice {
+pub(crate) fn done() -> Advice {
     Advice {
         explanation: "The PVC has all that it requests.".into(),
         ..Advice::default()
     }
 }
 
-pub fn unbound(claim: &Claim) -> Advice {
+pub(crate) fn unbound(claim: &Claim) -> Advice {
     Advice::new(
         Party::User,
         "The PVC is not bound to a volume, and only a bound PVC can grow.",
@@ -279,7 +283,7 @@ pub fn unbound(claim: &Claim) -> Advice {
     ))
 }
 
-pub fn classless() -> Advice {
+pub(crate) fn classless() -> Advice {
     let explanation = "The PVC has no StorageClass, so the API server refuses any larger request.";
     Advice::new(
         Party::User,
@@ -288,7 +292,7 @@ pub fn classless() -> Advice {
     )
 }
 
-pub fn storage_class_missing(class: &str) -> Advice {
+pub(crate) fn storage_class_missing(class: &str) -> Advice {
     let explanation = format!(
         "The StorageClass {class} does not exist, so the API server refuses any larger request."
     );
@@ -299,7 +303,7 @@ pub fn storage_class_missing(class: &str) -> Advice {
     )
 }
 
-pub fn expansion_forbidden(class: &str) -> Advice {
+pub(crate) fn expansion_forbidden(class: &str) -> Advice {
     let explanation = format!(
         "The StorageClass {class} forbids expansion, so the API server refuses any larger request."
     );
@@ -314,7 +318,7 @@ pub fn expansion_forbidden(class: &str) -> Advice {
 }
 
 /// The claim has work, but no resizer may act on it.
-pub fn unserved(claim: &Claim, volume: Option<&Volume>) -> Advice {
+pub(crate) fn unserved(claim: &Claim, volume: Option<&Volume>) -> Advice {
     let explanation = match volume {
         None => "does not exist, or no CSI driver serves it",
         Some(volume) if volume.is_bound_to(claim) => {

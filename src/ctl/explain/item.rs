@@ -14,11 +14,11 @@ use serde_json::json;
 use std::cmp::Reverse;
 
 /// In percent.
-pub const NEARLY_FULL: u8 = 85;
+pub(crate) const NEARLY_FULL: u8 = 85;
 /// In seconds, after a resize. Kubelet may hold a crashed container back for five minutes.
 const NEXT_STATS_TAKE: i64 = 7 * 60;
 
-pub struct Item<'a> {
+pub(crate) struct Item<'a> {
     pub key: &'a ObjectKey,
     /// In bytes.
     pub size: u64,
@@ -43,7 +43,7 @@ pub struct Item<'a> {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct CrashLoop<'a> {
+pub(crate) struct CrashLoop<'a> {
     pub pod: &'a str,
     pub restarts: i32,
     /// None of its other containers runs either.
@@ -57,7 +57,7 @@ pub struct CrashLoop<'a> {
 }
 
 /// The fullest first, and those with no volume stats last.
-pub fn items(facts: &Facts) -> Vec<Item<'_>> {
+pub(crate) fn items(facts: &Facts) -> Vec<Item<'_>> {
     let claims = facts.summaries.objects.all().iter();
     let mut items: Vec<_> = claims
         .filter_map(|(key, claim)| Item::of(facts, key, claim))
@@ -67,7 +67,7 @@ pub fn items(facts: &Facts) -> Vec<Item<'_>> {
 }
 
 impl CrashLoop<'_> {
-    pub fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         let clue = match self.lacked_space {
             Some(true) => "Its last run ended for lack of space.",
             Some(false) => "The log of its last run does not end with an error about space.",
@@ -84,7 +84,11 @@ impl CrashLoop<'_> {
 
 impl<'a> Item<'a> {
     /// `None` if the claim is not to be shown.
-    pub fn of(facts: &'a Facts, key: &'a ObjectKey, claim: &'a ClaimSummary) -> Option<Self> {
+    pub(crate) fn of(
+        facts: &'a Facts,
+        key: &'a ObjectKey,
+        claim: &'a ClaimSummary,
+    ) -> Option<Self> {
         let (measured, decision) = facts.measured.get(key).zip(facts.decide(key))?;
         let knows_guard = facts.guards.contains_key(key.namespace())
             || !facts.snapshot().depends_on_guard(key, claim);
@@ -146,18 +150,18 @@ impl<'a> Item<'a> {
         })
     }
 
-    pub fn is_enrolled(&self) -> bool {
+    pub(crate) fn is_enrolled(&self) -> bool {
         self.ceiling.is_some() || self.verdict.is_some()
     }
 
     /// The age of stats that are out of date.
-    pub fn stale_for(&self) -> Option<i64> {
+    pub(crate) fn stale_for(&self) -> Option<i64> {
         self.age_seconds()
             .filter(|_| self.sample().is_some_and(|it| !it.is_fresh(self.now)))
     }
 
     /// A sentence, if the file system is much smaller than the claim.
-    pub fn smaller_file_system(&self) -> Option<String> {
+    pub(crate) fn smaller_file_system(&self) -> Option<String> {
         let total = self.sample().filter(|_| self.is_smaller)?.bytes.total;
         Some(format!(
             "The PVC has {}, but its file system has only {}.",
@@ -166,12 +170,12 @@ impl<'a> Item<'a> {
         ))
     }
 
-    pub fn sample(&self) -> Option<VolumeStats> {
+    pub(crate) fn sample(&self) -> Option<VolumeStats> {
         self.reading.as_ref().ok().copied()
     }
 
     /// A volume with no inodes left is as full as one with no bytes.
-    pub fn is_over(&self, percent: f64) -> bool {
+    pub(crate) fn is_over(&self, percent: f64) -> bool {
         let amounts = self
             .sample()
             .into_iter()
@@ -181,15 +185,15 @@ impl<'a> Item<'a> {
             .any(|it| f64::from(it.percent()) > percent)
     }
 
-    pub fn age_seconds(&self) -> Option<i64> {
+    pub(crate) fn age_seconds(&self) -> Option<i64> {
         Some(self.now.saturating_sub(self.sample()?.time).max(0))
     }
 
-    pub fn bytes_per_hour(&self) -> Option<i64> {
+    pub(crate) fn bytes_per_hour(&self) -> Option<i64> {
         self.rate.map(|rate| (rate * 3600.0) as i64)
     }
 
-    pub fn full_in_seconds(&self) -> Option<i64> {
+    pub(crate) fn full_in_seconds(&self) -> Option<i64> {
         let forecast = Forecast {
             sample: self.sample()?,
             rate: self.rate,

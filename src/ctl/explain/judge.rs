@@ -21,7 +21,7 @@ use std::time::Instant;
 /// In seconds.
 const CONDITION_LAG: i64 = 2;
 
-pub struct Judge<'a> {
+pub(crate) struct Judge<'a> {
     facts: &'a Facts,
     rules: &'a Rules,
     flags: &'a ClusterFlags,
@@ -30,7 +30,7 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(facts: &'a Facts, rules: &'a Rules, flags: &'a ClusterFlags) -> Self {
+    pub(crate) fn new(facts: &'a Facts, rules: &'a Rules, flags: &'a ClusterFlags) -> Self {
         Self {
             facts,
             rules,
@@ -40,12 +40,12 @@ impl<'a> Judge<'a> {
         }
     }
 
-    pub fn user_of(&self, claim: &Claim) -> Option<(&'a ObjectKey, &'a PodSummary)> {
+    pub(crate) fn user_of(&self, claim: &Claim) -> Option<(&'a ObjectKey, &'a PodSummary)> {
         self.facts.pods.objects.of(&claim.key).next()
     }
 
     /// At least one report: if nothing is unfinished, one that says so.
-    pub fn explain(&self, claim: &Claim) -> Vec<Report> {
+    pub(crate) fn explain(&self, claim: &Claim) -> Vec<Report> {
         let reports = self.unfinished(claim);
         if !reports.is_empty() {
             return reports;
@@ -67,7 +67,7 @@ impl<'a> Judge<'a> {
     }
 
     /// A report of a state that is no [`Stage`].
-    pub fn plain(
+    pub(crate) fn plain(
         &self,
         claim: &Claim,
         operation: Operation,
@@ -87,7 +87,7 @@ impl<'a> Judge<'a> {
     }
 
     /// A report for each operation that has work left.
-    pub fn unfinished(&self, claim: &Claim) -> Vec<Report> {
+    pub(crate) fn unfinished(&self, claim: &Claim) -> Vec<Report> {
         if claim.is_settled() {
             return Vec::new();
         }

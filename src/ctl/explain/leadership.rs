@@ -12,7 +12,12 @@ use serde_json::Value;
 
 impl Leadership {
     /// Among `leases`. A `pinned` volume may be served by a Lease of its node's.
-    pub fn find(leases: &Objects<LeaseHolder>, driver: &str, pinned: bool, now: i64) -> Self {
+    pub(crate) fn find(
+        leases: &Objects<LeaseHolder>,
+        driver: &str,
+        pinned: bool,
+        now: i64,
+    ) -> Self {
         let prefix = format!("{}-", LeaseName::for_driver(driver, None));
         let shared = of_driver(leases, driver).map(|(key, holder)| Self::of(key, holder, now));
         match shared.max_by_key(|leadership| matches!(leadership, Self::Held(_))) {
@@ -26,7 +31,7 @@ impl Leadership {
 }
 
 /// Why no autoscaler seems to serve the namespace, in a sentence. `None` if one does.
-pub fn why_no_autoscaler(
+pub(crate) fn why_no_autoscaler(
     leases: &Objects<LeaseHolder>,
     namespace: &str,
     now: i64,
@@ -45,7 +50,7 @@ pub fn why_no_autoscaler(
     Some(format!("No autoscaler seems to be running: {why}."))
 }
 
-pub fn of_driver<'a>(
+pub(crate) fn of_driver<'a>(
     leases: &'a Objects<LeaseHolder>,
     driver: &str,
 ) -> impl Iterator<Item = (&'a ObjectKey, &'a LeaseHolder)> + use<'a> {
@@ -57,7 +62,7 @@ pub fn of_driver<'a>(
 ///
 /// It is in the pod that the Lease names. Failing that, it is in another pod of the
 /// same Deployment, or in one that is given the driver's name.
-pub fn resizer_container(
+pub(crate) fn resizer_container(
     leases: &Objects<LeaseHolder>,
     pods: &[Value],
     driver: &str,

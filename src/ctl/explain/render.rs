@@ -18,11 +18,11 @@ use crate::{
 /// The columns that a narrow terminal does without, the first first.
 const SPARE: &[&str] = &["DRIVER", "ALLOCATED", "OPERATION", "AGE", "WAITING FOR"];
 
-pub fn table(output: Output) -> Table {
+pub(crate) fn table(output: Output) -> Table {
     Table::new(SPARE, terminal::width().filter(|_| output != Output::Wide))
 }
 
-pub fn row(report: &Report, with_namespace: bool, output: Output) -> Row {
+pub(crate) fn row(report: &Report, with_namespace: bool, output: Output) -> Row {
     let mut row = Row::new();
     if with_namespace {
         row.push(("NAMESPACE", report.namespace.clone()));
@@ -50,7 +50,7 @@ pub fn row(report: &Report, with_namespace: bool, output: Output) -> Row {
 }
 
 /// One paragraph for all the reports that say the same.
-pub fn explanation(reports: &[Report], width: Option<usize>) -> String {
+pub(crate) fn explanation(reports: &[Report], width: Option<usize>) -> String {
     let mut groups: Vec<(_, Vec<&Report>)> = Vec::new();
     for report in reports {
         let gist = gist(report);
@@ -91,7 +91,7 @@ fn command_for(report: &Report, names: &str) -> Option<String> {
 }
 
 /// What to say of the resources that could not be read.
-pub fn unread(unread: &[Unread]) -> Option<String> {
+pub(crate) fn unread(unread: &[Unread]) -> Option<String> {
     let (forbidden, failed): (Vec<_>, Vec<_>) =
         unread.iter().partition(|it| it.error.is_forbidden());
     let forbidden: Vec<_> = forbidden.iter().map(|it| it.resource).collect();

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub(crate) struct Report {
     pub namespace: String,
     pub name: String,
     pub volume: Option<String>,
@@ -72,7 +72,7 @@ pub enum State {
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Advice {
+pub(crate) struct Advice {
     pub waiting_for: Option<Party>,
     /// The name of that pod or class.
     pub subject: Option<String>,
@@ -90,7 +90,7 @@ pub struct Advice {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Party {
+pub(crate) enum Party {
     Driver,
     Node,
     Pod,
@@ -100,7 +100,7 @@ pub enum Party {
 }
 
 impl Report {
-    pub fn new(
+    pub(crate) fn new(
         claim: &Claim,
         volume: Option<&Volume>,
         operation: Operation,
@@ -159,12 +159,12 @@ impl Report {
         }
     }
 
-    pub fn painted_state(&self) -> String {
+    pub(crate) fn painted_state(&self) -> String {
         self.tone.paint(self.state.as_str())
     }
 
     /// Such as `pod web-0`.
-    pub fn waiting_for(&self) -> Option<String> {
+    pub(crate) fn waiting_for(&self) -> Option<String> {
         if let Some(words) = self.advice.plainly {
             return Some(words.into());
         }
@@ -175,13 +175,13 @@ impl Report {
         })
     }
 
-    pub fn key(&self) -> ObjectKey {
+    pub(crate) fn key(&self) -> ObjectKey {
         ObjectKey::new(&self.namespace, &self.name)
     }
 }
 
 impl State {
-    pub fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Unfinished(stage) => stage.into(),
             other => other.into(),

@@ -8,12 +8,12 @@ use std::collections::HashMap;
 
 /// Each list is from the oldest to the newest.
 #[derive(Default)]
-pub struct Warnings<'a> {
+pub(crate) struct Warnings<'a> {
     by_claim: HashMap<&'a Uid, Vec<&'a Warning>>,
     kubelets_by_volume: HashMap<&'a str, Vec<&'a Warning>>,
 }
 
-pub fn is_about_resizing(warning: &Warning) -> bool {
+pub(crate) fn is_about_resizing(warning: &Warning) -> bool {
     let is_resizers =
         |operation: &Operation| operation.failure_reason().to_string() == warning.reason;
     kubelets_volume(warning).is_some() || Operation::BOTH.iter().any(is_resizers)
@@ -24,7 +24,7 @@ fn kubelets_volume(warning: &Warning) -> Option<&str> {
 }
 
 impl<'a> Warnings<'a> {
-    pub fn new(all: impl Iterator<Item = &'a Warning>) -> Self {
+    pub(crate) fn new(all: impl Iterator<Item = &'a Warning>) -> Self {
         let mut all: Vec<_> = all.collect();
         all.sort_by_key(|warning| warning.last);
         let mut warnings = Self::default();
@@ -39,14 +39,19 @@ impl<'a> Warnings<'a> {
     }
 
     /// The resizer's about this operation, from `since` on.
-    pub fn of_resizer(&self, claim: &Claim, operation: Operation, since: i64) -> Vec<&'a Warning> {
+    pub(crate) fn of_resizer(
+        &self,
+        claim: &Claim,
+        operation: Operation,
+        since: i64,
+    ) -> Vec<&'a Warning> {
         let reason = operation.failure_reason().to_string();
         let all = self.by_claim.get(&claim.uid).into_iter().flatten().copied();
         all.filter(|it| it.reason == reason && it.last >= since)
             .collect()
     }
 
-    pub fn of_kubelet(&self, claim: &Claim, since: i64) -> Vec<&'a Warning> {
+    pub(crate) fn of_kubelet(&self, claim: &Claim, since: i64) -> Vec<&'a Warning> {
         let all = self.kubelets_by_volume.get(claim.volume.as_str());
         all.into_iter()
             .flatten()

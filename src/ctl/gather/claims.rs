@@ -28,7 +28,7 @@ const READ_ONE_BY_ONE: usize = 20;
 const GATHER_FOR: Duration = Duration::from_millis(100);
 
 /// Which claims a command is about.
-pub enum WhichClaims {
+pub(crate) enum WhichClaims {
     /// These, which have just been read.
     Read(Vec<Claim>),
     Named(Vec<ObjectKey>),
@@ -39,7 +39,7 @@ pub enum WhichClaims {
 
 /// What is read beside the claims and their volumes.
 #[derive(Clone, Copy, Default)]
-pub struct Needs {
+pub(crate) struct Needs {
     pub storage_classes: bool,
     pub classes: bool,
     pub leases: bool,
@@ -77,7 +77,7 @@ impl Needs {
 
 impl Gatherer<'_> {
     /// Reads the claims, and nothing else yet.
-    pub async fn read_claims(&mut self, claims: WhichClaims) -> Result<(), Error> {
+    pub(crate) async fn read_claims(&mut self, claims: WhichClaims) -> Result<(), Error> {
         let mut wanted = Selector::within(self.namespace);
         let mut settled_to_keep = None;
         match claims {
@@ -121,7 +121,7 @@ impl Gatherer<'_> {
     }
 
     /// Reads all that is needed to explain the claims, as they are now.
-    pub async fn complete(&mut self) -> Result<(), ApiError> {
+    pub(crate) async fn complete(&mut self) -> Result<(), ApiError> {
         loop {
             let mut needs = Needs::of(self.facts.claims.objects.values());
             needs.storage_classes &= !self.facts.needed.storage_classes;
@@ -138,7 +138,7 @@ impl Gatherer<'_> {
     }
 
     /// Reads the claims' volumes and whatever else is asked for, unless that is known already.
-    pub async fn read(&mut self, needs: Needs) -> Result<(), ApiError> {
+    pub(crate) async fn read(&mut self, needs: Needs) -> Result<(), ApiError> {
         self.facts.needed.add(needs);
         self.start_volumes();
         self.start_lists(needs);
@@ -162,7 +162,7 @@ impl Gatherer<'_> {
     }
 
     /// Waits for a change. One claim shows every stage, and many share each look.
-    pub async fn next(&mut self) {
+    pub(crate) async fn next(&mut self) {
         let occasion = self.follower.next(&mut self.facts).await;
         if self.named.as_ref().is_none_or(|keys| keys.len() > 1) {
             self.follower
@@ -176,7 +176,7 @@ impl Gatherer<'_> {
     }
 
     /// Why the claims are not current, if they are not.
-    pub fn trouble(&self) -> Option<&ApiError> {
+    pub(crate) fn trouble(&self) -> Option<&ApiError> {
         match &self.facts.claims.reading {
             Reading::Stale(error) | Reading::Failed(error) => Some(error),
             _ => None,
@@ -184,7 +184,7 @@ impl Gatherer<'_> {
     }
 
     /// For the name of the resizer's container.
-    pub async fn read_controller_pods(&mut self, claim: &Claim) {
+    pub(crate) async fn read_controller_pods(&mut self, claim: &Claim) {
         let Some(Some(volume)) = self.facts.volume_of(claim) else {
             return;
         };

@@ -20,7 +20,7 @@ use serde_json::Value;
 use std::collections::HashMap;
 
 #[derive(Default)]
-pub struct Facts {
+pub(crate) struct Facts {
     /// In Unix seconds.
     pub now: i64,
     pub claims: Known<Claim>,
@@ -47,24 +47,24 @@ pub struct Facts {
 
 /// A resource that was needed, and could not be read.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Unread {
+pub(crate) struct Unread {
     pub resource: &'static str,
     pub error: ApiError,
 }
 
 impl Facts {
     /// `None` if volumes cannot be read, and `Some(None)` if no CSI driver serves this claim's.
-    pub fn volume_of(&self, claim: &Claim) -> Option<Option<&Volume>> {
+    pub(crate) fn volume_of(&self, claim: &Claim) -> Option<Option<&Volume>> {
         let volume = self.volumes.get()?.get(&ObjectKey::new("", &claim.volume));
         Some(volume.and_then(Option::as_ref))
     }
 
     /// `None` if storage classes cannot be read, and `Some(None)` if this one does not exist.
-    pub fn storage_class(&self, name: &str) -> Option<Option<&StorageClass>> {
+    pub(crate) fn storage_class(&self, name: &str) -> Option<Option<&StorageClass>> {
         Some(self.storage_classes.get()?.get(&ObjectKey::new("", name)))
     }
 
-    pub fn attribute_classes(&self) -> Option<AttributesClasses> {
+    pub(crate) fn attribute_classes(&self) -> Option<AttributesClasses> {
         if self
             .attributes_classes
             .failure()
@@ -75,7 +75,7 @@ impl Facts {
         Some(self.attributes_classes.get()?.values().cloned().collect())
     }
 
-    pub fn unread(&self) -> Vec<Unread> {
+    pub(crate) fn unread(&self) -> Vec<Unread> {
         let failures = [
             (
                 "events",

@@ -16,7 +16,7 @@ const INTERVAL: i64 = 60;
 /// In seconds. Kubelet measures a new pod's volumes within two minutes.
 const FIRST_STATS_TAKE: i64 = 180;
 
-pub struct Measured {
+pub(crate) struct Measured {
     pub reading: Reading,
     /// In bytes a second.
     pub rate: Option<f64>,
@@ -40,7 +40,7 @@ impl Default for Measured {
 }
 
 impl Facts {
-    pub fn snapshot(&self) -> ClusterSnapshot<'_> {
+    pub(crate) fn snapshot(&self) -> ClusterSnapshot<'_> {
         ClusterSnapshot {
             claims: &self.summaries.objects,
             sets: &self.sets.objects,
@@ -53,7 +53,7 @@ impl Facts {
     }
 
     /// What the autoscaler would do about a claim that is to be shown.
-    pub fn decide(&self, key: &ObjectKey) -> Option<Decision> {
+    pub(crate) fn decide(&self, key: &ObjectKey) -> Option<Decision> {
         let clock = Clock {
             now: self.now,
             interval: INTERVAL,
@@ -66,7 +66,7 @@ impl Facts {
         Some(self.snapshot().decide(key, claim, &measured.seen, clock))
     }
 
-    pub fn room(&self, key: &ObjectKey) -> Option<Room> {
+    pub(crate) fn room(&self, key: &ObjectKey) -> Option<Room> {
         let (claim, measured) = self
             .summaries
             .objects
@@ -76,14 +76,14 @@ impl Facts {
     }
 
     /// A pod that mounts the claim, and has a container that is down after a crash.
-    pub fn crashing_pod(&self, key: &ObjectKey) -> Option<(&ObjectKey, &PodSummary)> {
+    pub(crate) fn crashing_pod(&self, key: &ObjectKey) -> Option<(&ObjectKey, &PodSummary)> {
         self.pods
             .objects
             .of(key)
             .find(|(_, pod)| pod.back_off().is_some())
     }
 
-    pub fn should_have_stats(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
+    pub(crate) fn should_have_stats(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
         let has_run = |pod: &PodSummary| {
             pod.crash.is_some()
                 || pod
@@ -94,7 +94,7 @@ impl Facts {
     }
 
     /// The autoscaler's newest on the claim.
-    pub fn warning(&self, key: &ObjectKey, claim: &ClaimSummary) -> Option<&Warning> {
+    pub(crate) fn warning(&self, key: &ObjectKey, claim: &ClaimSummary) -> Option<&Warning> {
         // An event's name begins as its object's does.
         let start = &key.name()[..key.name().floor_char_boundary(200)];
         let from = (self.warnings.objects).range(ObjectKey::new(key.namespace(), start)..);
@@ -108,7 +108,7 @@ impl Facts {
     }
 
     /// Why no autoscaler seems to serve the namespace. `None` if one does, or Leases cannot be read.
-    pub fn why_no_autoscaler(&self, namespace: &str) -> Option<String> {
+    pub(crate) fn why_no_autoscaler(&self, namespace: &str) -> Option<String> {
         leadership::why_no_autoscaler(self.leases.get()?, namespace, self.now)
     }
 }

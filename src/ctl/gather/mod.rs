@@ -7,10 +7,10 @@ mod measured;
 mod prometheus;
 mod stats;
 
-pub use claims::{Needs, WhichClaims};
-pub use facts::{Facts, Unread};
-pub use prometheus::Prometheus;
-pub use stats::Source;
+pub(crate) use claims::{Needs, WhichClaims};
+pub(crate) use facts::{Facts, Unread};
+pub(crate) use prometheus::Prometheus;
+pub(crate) use stats::Source;
 
 use super::{
     cluster::{
@@ -25,7 +25,7 @@ use crate::{
 };
 use std::collections::HashMap;
 
-pub struct Gatherer<'a> {
+pub(crate) struct Gatherer<'a> {
     pub facts: Facts,
     /// How many nodes the last measurement asked.
     pub nodes: usize,
@@ -44,7 +44,7 @@ pub struct Gatherer<'a> {
 
 impl<'a> Gatherer<'a> {
     /// It has read nothing yet.
-    pub fn new(cluster: &'a Cluster, namespace: Option<&'a str>, mode: Mode) -> Self {
+    pub(crate) fn new(cluster: &'a Cluster, namespace: Option<&'a str>, mode: Mode) -> Self {
         Self {
             facts: Facts::default(),
             nodes: 0,
@@ -58,7 +58,7 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    pub fn read_warnings(&mut self) {
+    pub(crate) fn read_warnings(&mut self) {
         let bears_on_claims = |it: &Warning| is_about_resizing(it) || measured::is_autoscalers(it);
         let all = Selector::within(self.namespace);
         (self.follower).start_some(&mut self.facts, |it| &mut it.warnings, all, bears_on_claims);

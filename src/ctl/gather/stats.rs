@@ -29,7 +29,7 @@ const LOG_LIMIT: Duration = Duration::from_secs(3);
 /// The API server only passes these requests on, and each mostly waits for its node.
 const NODES_AT_ONCE: usize = 128;
 
-pub enum Source {
+pub(crate) enum Source {
     /// Each has this long to answer.
     Kubelets(Duration),
     Prometheus(Prometheus),
@@ -37,7 +37,10 @@ pub enum Source {
 
 impl Source {
     /// `limit` is for each kubelet, if there is no URL.
-    pub async fn new(prometheus: Option<&http::Uri>, limit: Duration) -> Result<Self, Error> {
+    pub(crate) async fn new(
+        prometheus: Option<&http::Uri>,
+        limit: Duration,
+    ) -> Result<Self, Error> {
         Ok(match prometheus {
             Some(url) => Self::Prometheus(Prometheus::new(url).await?),
             None => Self::Kubelets(limit),
@@ -55,7 +58,7 @@ pub(super) struct Found {
 
 impl Gatherer<'_> {
     /// Only these, as they were just read.
-    pub fn use_summaries(&mut self, claims: &[Selected]) {
+    pub(crate) fn use_summaries(&mut self, claims: &[Selected]) {
         self.facts.summaries = claims
             .iter()
             .map(Selected::summary)
@@ -64,7 +67,7 @@ impl Gatherer<'_> {
     }
 
     /// Those that match `labels`, or only the `named` among them.
-    pub fn read_summaries(&mut self, labels: Option<&str>, named: Option<Vec<ObjectKey>>) {
+    pub(crate) fn read_summaries(&mut self, labels: Option<&str>, named: Option<Vec<ObjectKey>>) {
         self.to_measure = named;
         let wanted = Selector {
             labels: labels.unwrap_or_default().into(),
@@ -74,7 +77,7 @@ impl Gatherer<'_> {
     }
 
     /// Leaves out the claims that the autoscaler does not look after. Returns whether any is left.
-    pub async fn keep_enrolled(&mut self) -> Result<bool, ApiError> {
+    pub(crate) async fn keep_enrolled(&mut self) -> Result<bool, ApiError> {
         self.follower.until_listed(&mut self.facts).await;
         if let Some(error) = self.facts.summaries.failure() {
             return Err(error.clone());
@@ -108,13 +111,13 @@ impl Gatherer<'_> {
             .start(&mut self.facts, |it| &mut it.storage_classes);
     }
 
-    pub async fn follow_for(&mut self, time: Duration) {
+    pub(crate) async fn follow_for(&mut self, time: Duration) {
         let end = tokio::time::Instant::now() + time;
         self.follower.take_changes_for(&mut self.facts, time).await;
         tokio::time::sleep_until(end).await;
     }
 
-    pub async fn measure(&mut self, source: &Source) -> Result<(), Error> {
+    pub(crate) async fn measure(&mut self, source: &Source) -> Result<(), Error> {
         self.read_enrolment();
         self.follower.start(&mut self.facts, |it| &mut it.pods);
         self.follower.start(&mut self.facts, |it| &mut it.quotas);

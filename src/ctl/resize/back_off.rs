@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 const CONTROLLERS: [&str; 3] = ["StatefulSet", "ReplicaSet", "DaemonSet"];
 
 /// None, if pods cannot be read.
-pub async fn remarks(cluster: &Cluster, namespace: Option<&str>, edits: &[Edit]) -> Remarks {
+pub(crate) async fn remarks(cluster: &Cluster, namespace: Option<&str>, edits: &[Edit]) -> Remarks {
     let mut pods = Indexed::<Mounts>::default();
     let mut follower = Follower::new(&cluster.client, namespace, Mode::Once);
     follower.start(&mut pods, |it| it);

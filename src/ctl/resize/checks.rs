@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// `tried` has the API server's refusal, if any, of each edit's dry run.
-pub fn check(
+pub(crate) fn check(
     edits: &[&Edit],
     tried: &[Option<String>],
     facts: &Facts,
@@ -74,7 +74,7 @@ pub fn check(
 }
 
 /// Only a missing permission excuses a check.
-pub fn failed_read(facts: &Facts) -> Option<&ApiError> {
+pub(crate) fn failed_read(facts: &Facts) -> Option<&ApiError> {
     let failures = [
         facts.volumes.failure(),
         facts.storage_classes.failure(),

@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep};
 const RACES: u32 = 5;
 
 #[derive(Debug, thiserror::Error)]
-pub enum EditError {
+pub(crate) enum EditError {
     #[error("the API server refuses the edit: {0}")]
     Refused(#[from] ApiError),
     #[error("someone else has edited it since the plan was made")]
@@ -31,7 +31,7 @@ pub enum EditError {
 }
 
 /// Returns each one's refusal, if it has one.
-pub async fn try_all(client: &Client, edits: &[&Edit]) -> Vec<Option<String>> {
+pub(crate) async fn try_all(client: &Client, edits: &[&Edit]) -> Vec<Option<String>> {
     let mut replies = stream::iter(edits)
         .map(|edit| send(client, edit, true))
         .buffered(AT_ONCE);
@@ -45,7 +45,7 @@ pub async fn try_all(client: &Client, edits: &[&Edit]) -> Vec<Option<String>> {
 
 /// The first few go one by one, and each success lets more go at once. So an early failure reaches
 /// few claims. After a failure no further edit begins.
-pub async fn apply<'a>(
+pub(crate) async fn apply<'a>(
     client: &Client,
     edits: &[&'a Edit],
     mut edited: impl FnMut(&'a Edit),
@@ -129,7 +129,7 @@ async fn attempt(
 }
 
 /// Lets go of what this run's edit has taken from the claim's applier, or an earlier run's.
-pub async fn release(client: &Client, claim: &Claim) -> Result<(), ApiError> {
+pub(crate) async fn release(client: &Client, claim: &Claim) -> Result<(), ApiError> {
     let claims = client.api::<Raw<PersistentVolumeClaim>>(Some(claim.key.namespace()));
     let attempt = async || {
         let now: Option<WithMetadata<Claim>> = client.read(path::claim(&claim.key)).await?;
@@ -162,7 +162,7 @@ fn may_pass(error: &ApiError, retry: Retry, race: u16) -> bool {
     (error.is_transient() || is_race) && !retry.has_lasted()
 }
 
-pub fn patch_params(dry_run: bool) -> PatchParams {
+pub(crate) fn patch_params(dry_run: bool) -> PatchParams {
     PatchParams {
         dry_run,
         field_manager: Some(FIELD_MANAGER.into()),

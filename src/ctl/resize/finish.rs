@@ -6,7 +6,7 @@ use crate::{model::ObjectKey, sizing::shell::quote};
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
 /// Each begins with `csi-resizer`. `left` are the claims that have yet to be edited or waited for.
-pub fn commands(
+pub(crate) fn commands(
     options: &Options,
     namespace: &str,
     all: &[Edit],
@@ -106,7 +106,7 @@ fn rest(options: &Options) -> String {
 }
 
 /// Makes a set's templates follow its claims, or finishes a replacement that was interrupted.
-pub fn update_template(set: &ObjectKey, folder: Option<&Path>) -> String {
+pub(crate) fn update_template(set: &ObjectKey, folder: Option<&Path>) -> String {
     let (name, namespace) = (set.name(), set.namespace());
     let flag = manifest_dir_flag(folder);
     format!("csi-resizer resize sts/{name} -n {namespace} --update-template{flag}")

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 const OVERRIDE: &str = "If you have checked that it will not, pass --skip-manager-check.";
 
 /// The object that is to change.
-pub enum Subject {
+pub(crate) enum Subject {
     /// With the name that it is shown by, and its new size.
     Claim(String, String),
     Set {
@@ -33,7 +33,7 @@ pub enum Subject {
 
 impl Subject {
     /// `object` is the manager's own. Whatever would or might delete is refused.
-    pub fn review(
+    pub(crate) fn review(
         &self,
         risk: &Risk,
         object: Option<&ToolObject>,
@@ -117,7 +117,7 @@ impl Subject {
     }
 
     /// For a claim that the guard keeps from being deleted.
-    pub fn under(&self, guard: Guard, by: &ManagedBy) -> Option<Remark> {
+    pub(crate) fn under(&self, guard: Guard, by: &ManagedBy) -> Option<Remark> {
         let manager = &by.manager;
         let change = self.change(manager);
         let text = match manager {
@@ -212,13 +212,13 @@ fn failure(manager: &Manager) -> &'static str {
     }
 }
 
-pub fn no_guard() -> Remark {
+pub(crate) fn no_guard() -> Remark {
     let text = "The guard is not in force here. Under it no tool can delete a PVC for having grown. An administrator can install it:";
     Remark::new(text).run(INSTALL.into())
 }
 
 /// For a claim whose class is to change. The guard keeps only sizes.
-pub fn class_is_applied(
+pub(crate) fn class_is_applied(
     claim: &str,
     metadata: &Metadata,
     managers: &[ManagedBy],
@@ -283,7 +283,7 @@ fn explain(doubt: Doubt, manager: &Manager, object: Option<&ToolObject>) -> Stri
 }
 
 /// The ways to grow a set that must not be replaced.
-pub fn without_template(min_size: Option<&str>) -> String {
+pub(crate) fn without_template(min_size: Option<&str>) -> String {
     let by_hand = "Leave out --update-template to change only the PVCs";
     match min_size {
         Some(size) => format!(

@@ -17,7 +17,7 @@ mod signals;
 mod tests;
 
 pub(super) use finish::update_template;
-pub use options::Options;
+pub(crate) use options::Options;
 pub(super) use remarks::{Remark, Remarks};
 pub(super) use replace::{Unfinished, find_unfinished};
 

@@ -15,7 +15,7 @@ const TEMPLATE: &str = "StatefulSet";
 
 #[derive(Debug, Default, clap::Args)]
 #[command(group = ArgGroup::new("change").args(["sizes", "by", "class", "no_class", "update_template"]).required(true).multiple(true))]
-pub struct Options {
+pub(crate) struct Options {
     #[command(flatten)]
     pub targets: Targets,
     /// The new size, such as 150Gi, or one for each template of a StatefulSet, such as
@@ -69,7 +69,7 @@ pub struct Options {
 
 impl Options {
     /// Leaves at most one of `sizes`, and the templates that it names in the targets.
-    pub fn resolve(&mut self) -> Result<(), String> {
+    pub(crate) fn resolve(&mut self) -> Result<(), String> {
         self.targets.resolve_some()?;
         if self.update_template {
             self.targets.require_set("--update-template")?;
@@ -102,21 +102,21 @@ impl Options {
     }
 
     /// What `--size` gives a claim of this template.
-    pub fn size_of(&self, template: Option<&str>) -> Option<Quantity> {
+    pub(crate) fn size_of(&self, template: Option<&str>) -> Option<Quantity> {
         self.sizes.first()?.of(template)
     }
 
-    pub fn asks_for_size(&self) -> bool {
+    pub(crate) fn asks_for_size(&self) -> bool {
         !self.sizes.is_empty() || self.by.is_some()
     }
 
     /// `Some(None)` is no class.
-    pub fn new_class(&self) -> Option<Option<String>> {
+    pub(crate) fn new_class(&self) -> Option<Option<String>> {
         (self.class.is_some() || self.no_class).then(|| self.class.clone())
     }
 
     /// As a claim is shown.
-    pub fn name_of(&self, claim: &ObjectKey) -> String {
+    pub(crate) fn name_of(&self, claim: &ObjectKey) -> String {
         if self.targets.all_namespaces {
             claim.to_string()
         } else {
@@ -124,7 +124,7 @@ impl Options {
         }
     }
 
-    pub fn waits(&self) -> bool {
+    pub(crate) fn waits(&self) -> bool {
         self.wait || self.batch.is_some()
     }
 }

@@ -15,7 +15,7 @@ const GIB: i64 = 1 << 30;
 
 /// What is to happen to one claim.
 #[derive(Clone, Debug, Default)]
-pub struct Edit {
+pub(crate) struct Edit {
     pub claim: Claim,
     pub membership: Option<Membership>,
     /// The size that it is to end with, whether or not it requests that already.
@@ -33,7 +33,7 @@ pub struct Edit {
 }
 
 /// In the order of the selection.
-pub fn plan(selection: &Selection, options: &Options) -> Vec<Edit> {
+pub(crate) fn plan(selection: &Selection, options: &Options) -> Vec<Edit> {
     let mut edits: Vec<_> = selection
         .claims
         .iter()
@@ -79,7 +79,7 @@ impl Edit {
     }
 
     /// The new request, if it changes. Sizes that differ by a fraction of a byte are the same.
-    pub fn size(&self) -> Option<Quantity> {
+    pub(crate) fn size(&self) -> Option<Quantity> {
         self.goal
             .filter(|size| size.bytes() != self.claim.request.bytes())
     }
@@ -88,16 +88,16 @@ impl Edit {
         self.size().is_some_and(|size| size < disk(&self.claim))
     }
 
-    pub fn changes(&self) -> bool {
+    pub(crate) fn changes(&self) -> bool {
         self.refusal.is_none() && (self.size().is_some() || self.class.is_some())
     }
 
-    pub fn new_request(&self) -> Quantity {
+    pub(crate) fn new_request(&self) -> Quantity {
         self.size().unwrap_or(self.claim.request)
     }
 
     /// The claim as it will be.
-    pub fn edited(&self) -> Claim {
+    pub(crate) fn edited(&self) -> Claim {
         Claim {
             request: self.new_request(),
             attributes_class: self
@@ -108,13 +108,13 @@ impl Edit {
         }
     }
 
-    pub fn is_tenfold(&self) -> bool {
+    pub(crate) fn is_tenfold(&self) -> bool {
         self.size()
             .is_some_and(|size| size > self.claim.resize.capacity.times(LARGEST_FACTOR))
     }
 
     /// A warning, if it is a step that people seldom mean.
-    pub fn more_than_doubles(&self) -> Option<String> {
+    pub(crate) fn more_than_doubles(&self) -> Option<String> {
         let disk = disk(&self.claim);
         let size = self.size().filter(|size| *size > disk.times(2))?;
         Some(format!(
@@ -125,7 +125,7 @@ impl Edit {
     }
 
     /// Whether it only takes back what has not been met.
-    pub fn only_takes_back(&self) -> bool {
+    pub(crate) fn only_takes_back(&self) -> bool {
         self.class
             .iter()
             .all(|class| *class == self.claim.modify.current)
@@ -207,7 +207,7 @@ fn disk(claim: &Claim) -> Quantity {
 }
 
 /// Of claims that were not in the plan, those that lack what the plan gave the others.
-pub fn latecomers(selection: &Selection, planned: &[Edit], options: &Options) -> Vec<Edit> {
+pub(crate) fn latecomers(selection: &Selection, planned: &[Edit], options: &Options) -> Vec<Edit> {
     let latecomer = |selected: &Selected| {
         let template = |edit: &&Edit| {
             edit.membership.as_ref().map(|it| it.template.as_str()) == selected.template()

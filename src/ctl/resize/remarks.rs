@@ -10,7 +10,7 @@ use crate::{
 use serde_json::{Value, json};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Remark {
+pub(crate) struct Remark {
     pub claims: Vec<String>,
     pub text: String,
     /// It begins with `kubectl` or `csi-resizer`.
@@ -18,7 +18,7 @@ pub struct Remark {
 }
 
 impl Remark {
-    pub fn new(text: impl Into<String>) -> Self {
+    pub(crate) fn new(text: impl Into<String>) -> Self {
         Self {
             claims: Vec::new(),
             text: text.into(),
@@ -26,28 +26,28 @@ impl Remark {
         }
     }
 
-    pub fn about(claim: &str, text: impl Into<String>) -> Self {
+    pub(crate) fn about(claim: &str, text: impl Into<String>) -> Self {
         Self {
             claims: vec![claim.into()],
             ..Self::new(text)
         }
     }
 
-    pub fn run(self, command: String) -> Self {
+    pub(crate) fn run(self, command: String) -> Self {
         Self {
             command: Some(command),
             ..self
         }
     }
 
-    pub fn sentence(&self) -> String {
+    pub(crate) fn sentence(&self) -> String {
         match &self.claims[..] {
             [] => self.text.clone(),
             claims => format!("{}: {}", some_of(claims), self.text),
         }
     }
 
-    pub fn on_one_line(&self, flags: &ClusterFlags) -> String {
+    pub(crate) fn on_one_line(&self, flags: &ClusterFlags) -> String {
         let command = self
             .command
             .iter()
@@ -67,26 +67,26 @@ impl Remark {
 }
 
 #[derive(Debug, Default)]
-pub struct Remarks(pub Vec<Remark>);
+pub(crate) struct Remarks(pub Vec<Remark>);
 
 impl Remarks {
-    pub fn push(&mut self, remark: Remark) {
+    pub(crate) fn push(&mut self, remark: Remark) {
         match self.0.iter_mut().find(|known| known.says_the_same(&remark)) {
             Some(known) => known.claims.extend(remark.claims),
             None => self.0.push(remark),
         }
     }
 
-    pub fn extend(&mut self, remarks: impl IntoIterator<Item = Remark>) {
+    pub(crate) fn extend(&mut self, remarks: impl IntoIterator<Item = Remark>) {
         remarks.into_iter().for_each(|remark| self.push(remark));
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// On standard error. A command stays on one line, so that it can be copied.
-    pub fn tell(&self, label: &str, flags: &ClusterFlags) {
+    pub(crate) fn tell(&self, label: &str, flags: &ClusterFlags) {
         for remark in &self.0 {
             terminal::remark(label, &remark.sentence());
             if let Some(command) = &remark.command {
@@ -99,7 +99,7 @@ impl Remarks {
         }
     }
 
-    pub fn to_json(&self, flags: &ClusterFlags) -> Value {
+    pub(crate) fn to_json(&self, flags: &ClusterFlags) -> Value {
         let entry = |it: &Remark| {
             let command = it.command.as_ref().map(|command| flags.suggest(command));
             json!({"claims": it.claims, "message": it.text, "command": command})
@@ -109,7 +109,7 @@ impl Remarks {
 }
 
 #[derive(Debug, Default)]
-pub struct Findings {
+pub(crate) struct Findings {
     /// Any one of them stops the whole plan.
     pub refusals: Remarks,
     /// A terminal pauses for these.
@@ -120,7 +120,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub fn skip(&mut self, why: impl Into<String>) {
+    pub(crate) fn skip(&mut self, why: impl Into<String>) {
         self.skipped += 1;
         self.notes.push(Remark::new(why));
     }

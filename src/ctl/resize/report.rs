@@ -13,7 +13,7 @@ use crate::{
 };
 use serde_json::{Value, json};
 
-pub fn plan(cluster: &Cluster, plan: &ResizePlan, options: &Options) -> String {
+pub(crate) fn plan(cluster: &Cluster, plan: &ResizePlan, options: &Options) -> String {
     let place = options.targets.place(cluster);
     let mut lines = vec![text::printable(&match &cluster.context {
         Some(context) => format!("Context {context}, {place}"),
@@ -64,7 +64,7 @@ fn row(edit: &Edit, options: &Options) -> Row {
     ]
 }
 
-pub fn dry_run(findings: &Findings) -> String {
+pub(crate) fn dry_run(findings: &Findings) -> String {
     let checks = match findings.skipped {
         0 if findings.warnings.is_empty() => "Every check passed".into(),
         0 => "No check failed, but see the warning".into(),
@@ -75,7 +75,7 @@ pub fn dry_run(findings: &Findings) -> String {
 }
 
 /// Where a run that has stopped leaves things.
-pub fn what_is_left(plan: &ResizePlan, done: &Done) -> String {
+pub(crate) fn what_is_left(plan: &ResizePlan, done: &Done) -> String {
     let planned = plan.edits.iter().filter(|edit| edit.changes()).count();
     let mut sentences = Vec::new();
     if planned > 0 {
@@ -89,7 +89,7 @@ pub fn what_is_left(plan: &ResizePlan, done: &Done) -> String {
 }
 
 /// `None` if running again cannot help.
-pub fn command_to_finish(
+pub(crate) fn command_to_finish(
     cluster: &Cluster,
     plan: &ResizePlan,
     done: &Done,
@@ -125,7 +125,12 @@ pub fn command_to_finish(
 }
 
 /// Its field names and results are an interface.
-pub fn document(cluster: &Cluster, plan: &ResizePlan, done: &Done, options: &Options) -> Value {
+pub(crate) fn document(
+    cluster: &Cluster,
+    plan: &ResizePlan,
+    done: &Done,
+    options: &Options,
+) -> Value {
     let findings = &plan.findings;
     let mut standings = std::collections::HashMap::<_, Vec<_>>::new();
     for standing in &done.standings {

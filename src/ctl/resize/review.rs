@@ -29,7 +29,7 @@ use crate::{
 };
 use std::collections::BTreeMap;
 
-pub struct ResizePlan<'a> {
+pub(crate) struct ResizePlan<'a> {
     /// One for each claim, whether or not it changes.
     pub edits: Vec<Edit>,
     /// The sets that are to be replaced.
@@ -37,7 +37,10 @@ pub struct ResizePlan<'a> {
     pub findings: Findings,
 }
 
-pub async fn review<'a>(cluster: &'a Cluster, options: &Options) -> Result<ResizePlan<'a>, Error> {
+pub(crate) async fn review<'a>(
+    cluster: &'a Cluster,
+    options: &Options,
+) -> Result<ResizePlan<'a>, Error> {
     let mut replacers = open_sets(cluster, options).await?;
     let absent: Vec<_> = replacers
         .values()

@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 /// It outlives the run, which a signal can cancel.
 #[derive(Default)]
-pub struct Done {
+pub(crate) struct Done {
     pub edited: HashSet<ObjectKey>,
     /// Where each claim stood when it was last waited for.
     pub standings: Vec<Standing>,
@@ -33,7 +33,7 @@ pub struct Done {
     pub latecomers: Vec<Edit>,
 }
 
-pub struct Run<'a> {
+pub(crate) struct Run<'a> {
     pub cluster: &'a Cluster,
     pub options: &'a Options,
     pub edits: &'a [Edit],
@@ -41,7 +41,7 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    pub async fn run(
+    pub(crate) async fn run(
         &self,
         sets: &mut [(Replacer<'_>, TemplateEdit)],
         done: &mut Done,

@@ -8,23 +8,23 @@ use tokio::{
     sync::watch,
 };
 
-pub struct Signals {
+pub(crate) struct Signals {
     interrupt: Signal,
     terminate: Signal,
     is_shielded: watch::Receiver<bool>,
 }
 
 /// Raised while a set is being replaced.
-pub struct Shield(watch::Sender<bool>);
+pub(crate) struct Shield(watch::Sender<bool>);
 
 impl Shield {
-    pub fn set(&self, is_raised: bool) {
+    pub(crate) fn set(&self, is_raised: bool) {
         self.0.send_replace(is_raised);
     }
 }
 
 impl Signals {
-    pub fn listen() -> io::Result<(Self, Shield)> {
+    pub(crate) fn listen() -> io::Result<(Self, Shield)> {
         let (shield, is_shielded) = watch::channel(false);
         let signals = Self {
             interrupt: signal(SignalKind::interrupt())?,
@@ -35,12 +35,12 @@ impl Signals {
     }
 
     /// From now on a closed terminal stops nothing, as under `nohup`.
-    pub fn ignore_hangups() -> io::Result<()> {
+    pub(crate) fn ignore_hangups() -> io::Result<()> {
         signal(SignalKind::hangup()).map(|_| ())
     }
 
     /// Resolves when the run must stop, with the exit status that a shell gives for that signal.
-    pub async fn stop(&mut self) -> u8 {
+    pub(crate) async fn stop(&mut self) -> u8 {
         let status = self.next().await;
         let mut is_shielded = self.is_shielded.clone();
         if *is_shielded.borrow() {

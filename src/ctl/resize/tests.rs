@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-pub fn options(line: &str) -> Result<Options, String> {
+pub(crate) fn options(line: &str) -> Result<Options, String> {
     let words = line.replace('\'', "");
     let words = words
         .split_whitespace()

@@ -18,7 +18,13 @@ use serde_json::json;
 /// In seconds. The autoscaler repeats a Warning every half hour while it matters.
 const WARNING_HOLDS: i64 = 35 * 60;
 
-pub fn add(report: &mut Report, item: &Item, room: &Room, facts: &Facts, flags: &ClusterFlags) {
+pub(crate) fn add(
+    report: &mut Report,
+    item: &Item,
+    room: &Room,
+    facts: &Facts,
+    flags: &ClusterFlags,
+) {
     let spent = room.spent(item.now);
     let verdict = item.verdict.as_deref();
     let (steps, warning) = (
@@ -76,7 +82,7 @@ pub fn add(report: &mut Report, item: &Item, room: &Room, facts: &Facts, flags: 
 }
 
 /// Whether its ceiling leaves no room for a step.
-pub fn is_at_ceiling(item: &Item) -> bool {
+pub(crate) fn is_at_ceiling(item: &Item) -> bool {
     let by_verdict = matches!(item.verdict.as_deref(), Some(Verdict::Blocked(it)) if matches!(it.obstacle, Obstacle::Ceiling(_)));
     let ceiling = item.ceiling.and_then(Quantity::bytes);
     by_verdict
@@ -85,7 +91,7 @@ pub fn is_at_ceiling(item: &Item) -> bool {
 }
 
 /// Whether the claim is full, or soon will be, and cannot grow.
-pub fn is_blocked(item: &Item, facts: &Facts) -> bool {
+pub(crate) fn is_blocked(item: &Item, facts: &Facts) -> bool {
     let is_measured = item.sample().is_some();
     let is_warned = warning(item, facts)
         .is_some_and(|it| !is_measured || item.is_over(URGENT_FROM.into()) || it.is_forecast);
@@ -93,7 +99,7 @@ pub fn is_blocked(item: &Item, facts: &Facts) -> bool {
 }
 
 /// The autoscaler's own word, where it may know more than this command does.
-pub fn warning<'a>(item: &Item, facts: &'a Facts) -> Option<&'a Warning> {
+pub(crate) fn warning<'a>(item: &Item, facts: &'a Facts) -> Option<&'a Warning> {
     let is_known = |it: &Verdict| *it == Verdict::Resizing || it.unmet_need() == Need::Urgent;
     if item.verdict.as_deref().is_some_and(is_known) {
         return None;

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// What bears on the advice, beside the claim's own stats.
-pub struct Setting<'a> {
+pub(crate) struct Setting<'a> {
     pub room: &'a Room,
     /// It is full or soon will be, and the autoscaler cannot grow it.
     pub is_blocked: bool,
@@ -20,7 +20,7 @@ pub struct Setting<'a> {
     pub is_replica: bool,
 }
 
-pub fn add(report: &mut Report, item: &Item, setting: &Setting, flags: &ClusterFlags) {
+pub(crate) fn add(report: &mut Report, item: &Item, setting: &Setting, flags: &ClusterFlags) {
     report.used_percent = item.sample().map(|it| it.bytes.percent());
     report.usage_reason = item.reading.as_ref().err().map(StatsError::as_str);
     let unknown = || why_unknown(item).map(|why| format!("unknown: {why}"));
@@ -56,19 +56,19 @@ pub fn add(report: &mut Report, item: &Item, setting: &Setting, flags: &ClusterF
 }
 
 /// Why a volume that is in use has no stats.
-pub fn why_unknown(item: &Item) -> Option<String> {
+pub(crate) fn why_unknown(item: &Item) -> Option<String> {
     match item.reading.as_ref().err()? {
         StatsError::NotMounted | StatsError::BlockVolume => None,
         error => Some(error.with_way_out()),
     }
 }
 
-pub fn is_nearly_full(item: &Item) -> bool {
+pub(crate) fn is_nearly_full(item: &Item) -> bool {
     item.is_over(f64::from(NEARLY_FULL - 1))
 }
 
 /// Such as `95%, with 5Gi free`.
-pub fn describe(item: &Item) -> Option<String> {
+pub(crate) fn describe(item: &Item) -> Option<String> {
     let sample = item.sample()?;
     let inodes = sample
         .inodes

@@ -40,7 +40,7 @@ use view::View;
 const KUBELET_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     #[command(flatten)]
     pub targets: Targets,
     /// Go on to print each change

@@ -21,10 +21,10 @@ use crate::{
 use std::collections::HashMap;
 
 /// By claim, why annotations that were meant for it have no effect.
-pub type Misplaced = HashMap<ObjectKey, String>;
+pub(crate) type Misplaced = HashMap<ObjectKey, String>;
 
 /// One list of each kind. What this user may not read is left out.
-pub async fn read_misplaced(
+pub(crate) async fn read_misplaced(
     cluster: &Cluster,
     namespace: Option<&str>,
     facts: &Facts,
@@ -88,7 +88,7 @@ fn misplaced(deployments: &[Workload], sets: &[Workload], facts: &Facts) -> Misp
 }
 
 /// Why the autoscaler would not grow an enrolled claim if it needed that, in whole sentences.
-pub fn reason(item: &Item, facts: &Facts, flags: &ClusterFlags) -> Option<String> {
+pub(crate) fn reason(item: &Item, facts: &Facts, flags: &ClusterFlags) -> Option<String> {
     let absence = facts.why_no_autoscaler(item.key.namespace());
     let verdict = item.verdict.as_deref().filter(|verdict| match verdict {
         // Only this user may be unable to ask kubelet.

@@ -12,7 +12,7 @@ use crate::{
 use std::{collections::BTreeMap, path::Path};
 
 /// By template, the largest request of its selected claims, where the template says less.
-pub fn outgrown(set: &StatefulSet, selection: &Selection) -> BTreeMap<String, Quantity> {
+pub(crate) fn outgrown(set: &StatefulSet, selection: &Selection) -> BTreeMap<String, Quantity> {
     let largest = |template: &Template| {
         let members = selection
             .members_of(&set.key)
@@ -29,7 +29,7 @@ pub fn outgrown(set: &StatefulSet, selection: &Selection) -> BTreeMap<String, Qu
 }
 
 /// Where claims lack what their templates say.
-pub fn differences(set: &StatefulSet, selection: &Selection) -> Vec<Remark> {
+pub(crate) fn differences(set: &StatefulSet, selection: &Selection) -> Vec<Remark> {
     let mut remarks = Vec::new();
     for (selected, membership) in selection.members_of(&set.key) {
         let Some(template) = set.template(&membership.template) else {
@@ -55,7 +55,7 @@ pub fn differences(set: &StatefulSet, selection: &Selection) -> Vec<Remark> {
     remarks
 }
 
-pub fn unfinished(unfinished: &Unfinished, folder: Option<&Path>) -> Remark {
+pub(crate) fn unfinished(unfinished: &Unfinished, folder: Option<&Path>) -> Remark {
     let Unfinished { key, places, .. } = unfinished;
     let name = key.name();
     let text = match unfinished.is_absent {
@@ -71,7 +71,7 @@ pub fn unfinished(unfinished: &Unfinished, folder: Option<&Path>) -> Remark {
 
 /// For a claim that has a saved set. Anyone who may edit the claim can write that, so the set's name
 /// comes from elsewhere.
-pub fn saved_on(claim: &ObjectKey, facts: &Facts) -> Remark {
+pub(crate) fn saved_on(claim: &ObjectKey, facts: &Facts) -> Remark {
     let key = |name: &str| ObjectKey::new(claim.namespace(), name);
     let names: Vec<_> = Member::possible_sets(claim).collect();
     let is_known = |name: &&&str| {

@@ -15,14 +15,14 @@ use crate::{
 use std::collections::BTreeMap;
 
 /// A source that asks for another size than the claim requests.
-pub struct Source<'a> {
+pub(crate) struct Source<'a> {
     pub bytes: u64,
     /// `None` is the claim's own manifest.
     member: Option<Member<'a>>,
 }
 
 impl<'a> Source<'a> {
-    pub fn of(facts: &'a Facts, key: &ObjectKey, claim: &ClaimSummary) -> Option<Self> {
+    pub(crate) fn of(facts: &'a Facts, key: &ObjectKey, claim: &ClaimSummary) -> Option<Self> {
         if let Some(bytes) = claim.source_size {
             return Some(Self {
                 bytes: bytes.get(),
@@ -44,7 +44,7 @@ impl<'a> Source<'a> {
 }
 
 /// One for each claim that has a manifest, and one for the claims of a set that stand alike.
-pub fn remarks(facts: &Facts, name: impl Fn(&ObjectKey) -> String) -> Remarks {
+pub(crate) fn remarks(facts: &Facts, name: impl Fn(&ObjectKey) -> String) -> Remarks {
     let mut by_text = BTreeMap::<_, Vec<_>>::new();
     let mut own = Vec::new();
     for (key, claim) in facts.summaries.objects.all() {

@@ -14,7 +14,7 @@ use crate::{
 use serde_json::json;
 use std::collections::{HashMap, HashSet};
 
-pub struct View<'a> {
+pub(crate) struct View<'a> {
     cluster: &'a Cluster,
     options: &'a Options,
     /// The claims that were named, if any were.
@@ -27,7 +27,7 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn new(
+    pub(crate) fn new(
         cluster: &'a Cluster,
         options: &'a Options,
         order: Vec<ObjectKey>,
@@ -44,7 +44,7 @@ impl<'a> View<'a> {
     }
 
     /// Runs until the reader of its output has gone.
-    pub async fn follow(&mut self, gatherer: &mut Gatherer<'_>) -> Result<(), Error> {
+    pub(crate) async fn follow(&mut self, gatherer: &mut Gatherer<'_>) -> Result<(), Error> {
         let mut told = None;
         loop {
             gatherer.next().await;
@@ -71,7 +71,7 @@ impl<'a> View<'a> {
     }
 
     /// The reports that have not been printed as they are now.
-    pub fn news(&mut self, gatherer: &Gatherer) -> Vec<Report> {
+    pub(crate) fn news(&mut self, gatherer: &Gatherer) -> Vec<Report> {
         let judge = Judge::new(&gatherer.facts, &self.cluster.rules, &self.cluster.flags);
         let all = &gatherer.facts.claims.objects;
         let claims: Vec<_> = match &self.order[..] {
@@ -104,7 +104,7 @@ impl<'a> View<'a> {
         news
     }
 
-    pub fn text(&mut self, reports: &[Report]) -> Result<String, Error> {
+    pub(crate) fn text(&mut self, reports: &[Report]) -> Result<String, Error> {
         let output = self.options.output;
         let row = |report| render::row(report, self.options.targets.all_namespaces, output);
         Ok(match output {

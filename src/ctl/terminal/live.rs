@@ -6,13 +6,13 @@ use std::collections::HashSet;
 /// Lines that change over time. A terminal shows the current ones, and anything else gets each new
 /// line once.
 #[derive(Default)]
-pub struct LiveLines {
+pub(crate) struct LiveLines {
     shown: Vec<String>,
 }
 
 impl LiveLines {
     /// Unless they are the `last`, a terminal shows only as many lines as it can redraw.
-    pub fn show(&mut self, mut lines: Vec<String>, last: bool) -> std::io::Result<()> {
+    pub(crate) fn show(&mut self, mut lines: Vec<String>, last: bool) -> std::io::Result<()> {
         if is_screen() {
             let screen = console::Term::stdout();
             let (rows, columns) = screen.size();
@@ -41,7 +41,7 @@ impl LiveLines {
 }
 
 /// Shows how far a long job has come, on a terminal's last line.
-pub fn count(what: &str, done: usize, total: usize) {
+pub(crate) fn count(what: &str, done: usize, total: usize) {
     let screen = console::Term::stderr();
     if screen.is_term() && total > 1 {
         screen.clear_line().ok();

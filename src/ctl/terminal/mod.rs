@@ -1,19 +1,19 @@
 //! What a person sees and types. Colour, wrapping and redrawing are only for a terminal.
 
 mod live;
-pub mod output;
-pub mod table;
+pub(crate) mod output;
+pub(crate) mod table;
 
-pub use live::{LiveLines, count};
-pub use output::Output;
+pub(crate) use live::{LiveLines, count};
+pub(crate) use output::Output;
 
-pub use crate::telemetry::terminal::*;
+pub(crate) use crate::telemetry::terminal::*;
 
 use crate::model::text;
 use std::io::{IsTerminal, Write};
 
 /// `None` if there is no terminal to ask on.
-pub fn confirm(question: &str) -> std::io::Result<Option<bool>> {
+pub(crate) fn confirm(question: &str) -> std::io::Result<Option<bool>> {
     if !std::io::stdin().is_terminal() {
         return Ok(None);
     }
@@ -27,7 +27,7 @@ pub fn confirm(question: &str) -> std::io::Result<Option<bool>> {
 }
 
 /// Sentences on standard error, which may hold outside text.
-pub fn remark(label: &str, text: &str) {
+pub(crate) fn remark(label: &str, text: &str) {
     note(&wrap(
         label,
         &text::printable(text),

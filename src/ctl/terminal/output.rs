@@ -7,7 +7,7 @@ use serde_json::Value;
 use std::io;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Output {
+pub(crate) enum Output {
     Text,
     Wide,
     Json,
@@ -16,12 +16,12 @@ pub enum Output {
 }
 
 impl Output {
-    pub fn is_document(self) -> bool {
+    pub(crate) fn is_document(self) -> bool {
         matches!(self, Self::Json | Self::Yaml)
     }
 
     /// For a verb that has no table.
-    pub fn document_parser() -> impl TypedValueParser<Value = Self> {
+    pub(crate) fn document_parser() -> impl TypedValueParser<Value = Self> {
         let output = |name: String| {
             if name == "yaml" {
                 Self::Yaml
@@ -34,7 +34,7 @@ impl Output {
 }
 
 /// In JSON, or else in YAML.
-pub fn document(value: &impl Serialize, output: Output) -> Result<String, Error> {
+pub(crate) fn document(value: &impl Serialize, output: Output) -> Result<String, Error> {
     Ok(match output {
         Output::Yaml => (serde_saphyr::to_string(value).map_err(io::Error::other)?)
             .trim_end()
@@ -43,12 +43,12 @@ pub fn document(value: &impl Serialize, output: Output) -> Result<String, Error>
     })
 }
 
-pub fn print_document(value: &Value, output: Output) -> Result<(), Error> {
+pub(crate) fn print_document(value: &Value, output: Output) -> Result<(), Error> {
     Ok(terminal::print(&document(value, output)?)?)
 }
 
 /// As `kubectl get -o name` gives claims.
-pub fn names<'a>(claims: impl Iterator<Item = &'a str>) -> String {
+pub(crate) fn names<'a>(claims: impl Iterator<Item = &'a str>) -> String {
     let names: Vec<_> = claims
         .map(|name| format!("persistentvolumeclaim/{name}"))
         .collect();
@@ -56,7 +56,7 @@ pub fn names<'a>(claims: impl Iterator<Item = &'a str>) -> String {
 }
 
 /// The first few, and how many more there are.
-pub fn some_of(names: &[impl AsRef<str>]) -> String {
+pub(crate) fn some_of(names: &[impl AsRef<str>]) -> String {
     let shown = if names.len() > 4 { 3 } else { names.len() };
     let first: Vec<_> = names[..shown].iter().map(AsRef::as_ref).collect();
     match names.len() - shown {

@@ -7,11 +7,11 @@ const GAP: &str = "   ";
 const NARROWEST: usize = 12;
 
 /// A row's cells, each with its column's heading.
-pub type Row = Vec<(&'static str, String)>;
+pub(crate) type Row = Vec<(&'static str, String)>;
 
 /// A table that can be continued. A column never narrows, so later rows fit under earlier ones.
 #[derive(Default)]
-pub struct Table {
+pub(crate) struct Table {
     widths: Vec<usize>,
     /// The headings of the columns that go, in this order, where the table is too wide.
     spare: &'static [&'static str],
@@ -20,7 +20,7 @@ pub struct Table {
 
 impl Table {
     /// With no `room`, it is as wide as it needs.
-    pub fn new(spare: &'static [&'static str], room: Option<usize>) -> Self {
+    pub(crate) fn new(spare: &'static [&'static str], room: Option<usize>) -> Self {
         Self {
             widths: Vec::new(),
             spare,
@@ -29,7 +29,7 @@ impl Table {
     }
 
     /// The first rows come with the headings.
-    pub fn lines(&mut self, rows: &[Row]) -> Vec<String> {
+    pub(crate) fn lines(&mut self, rows: &[Row]) -> Vec<String> {
         let Some(first) = rows.first() else {
             return Vec::new();
         };

@@ -30,7 +30,7 @@ const OVER: u8 = 3;
 const PAUSE_PER_NODE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     #[command(flatten)]
     pub targets: Targets,
     /// Show only PVCs whose bytes or inodes are fuller than this; exit 3 if there are any, or else 1 if a mounted PVC has no stats

@@ -28,18 +28,18 @@ const FULL: u8 = 95;
 
 /// Which columns a table has.
 #[derive(Clone, Copy, Default)]
-pub struct Columns {
+pub(crate) struct Columns {
     pub namespace: bool,
     pub bar: bool,
     pub rate: bool,
     pub wide: bool,
 }
 
-pub fn table(output: Output) -> Table {
+pub(crate) fn table(output: Output) -> Table {
     Table::new(SPARE, terminal::width().filter(|_| output != Output::Wide))
 }
 
-pub fn rows(items: &[Item], columns: Columns) -> Vec<Row> {
+pub(crate) fn rows(items: &[Item], columns: Columns) -> Vec<Row> {
     let has_autoscaler = items.iter().any(Item::is_enrolled);
     let has_notes = items.iter().any(|it| !note(it).is_empty());
     let with_extras = |item| {
@@ -149,7 +149,7 @@ fn note(item: &Item) -> String {
 }
 
 /// Names the claims that should have fresh stats and have none, in a sentence for each cause.
-pub fn failures(items: &[Item], names_all: bool) -> Vec<String> {
+pub(crate) fn failures(items: &[Item], names_all: bool) -> Vec<String> {
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     for item in items.iter().filter(|it| it.is_unmeasured) {
         let cause = match (&item.reading, item.crash_loop) {
@@ -178,7 +178,7 @@ pub fn failures(items: &[Item], names_all: bool) -> Vec<String> {
 }
 
 /// What else the table cannot show.
-pub fn notes(items: &[Item], facts: &Facts) -> Vec<String> {
+pub(crate) fn notes(items: &[Item], facts: &Facts) -> Vec<String> {
     let enrolled = items.iter().filter(|it| it.is_enrolled());
     let namespaces: BTreeSet<_> = enrolled.map(|it| it.key.namespace()).collect();
     let unserved = namespaces
@@ -205,7 +205,7 @@ pub fn notes(items: &[Item], facts: &Facts) -> Vec<String> {
 }
 
 /// Why the autoscaler cannot grow those that need it.
-pub fn obstacles(items: &[Item], flags: &ClusterFlags) -> Vec<String> {
+pub(crate) fn obstacles(items: &[Item], flags: &ClusterFlags) -> Vec<String> {
     let sentence = |item: &Item| {
         let verdict = item.verdict.as_deref()?;
         let matters = verdict.unmet_need() > Need::None

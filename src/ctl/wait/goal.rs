@@ -7,7 +7,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub struct Goal {
+pub(crate) struct Goal {
     pub size: Option<Quantity>,
     /// `Some(None)` is no class.
     pub class: Option<Option<String>>,
@@ -18,7 +18,7 @@ pub struct Goal {
     pub is_scaled_down: bool,
 }
 
-pub struct Standing {
+pub(crate) struct Standing {
     pub report: Report,
     /// It needs no more waiting.
     pub is_over: bool,
@@ -26,7 +26,7 @@ pub struct Standing {
 
 impl Goal {
     /// At least one for the claim.
-    pub fn standings(&self, judge: &Judge, claim: &Claim) -> Vec<Standing> {
+    pub(crate) fn standings(&self, judge: &Judge, claim: &Claim) -> Vec<Standing> {
         // Until the edit arrives, whatever the claim shows is about an earlier request.
         let mut reports = self.not_requested(judge, claim);
         if reports.is_empty() {
@@ -87,7 +87,7 @@ impl Goal {
 }
 
 impl Standing {
-    pub fn line(&self) -> String {
+    pub(crate) fn line(&self) -> String {
         let report = &self.report;
         let requested = report.requested.as_deref().unwrap_or("none");
         let news = match report.state {

@@ -4,7 +4,7 @@ mod goal;
 mod nudge;
 mod refusals;
 
-pub use goal::{Goal, Standing};
+pub(crate) use goal::{Goal, Standing};
 
 use super::{
     cluster::{AT_ONCE, Cluster, Targets, follow::Mode, selection::select},
@@ -35,7 +35,7 @@ const FIRST_LOOK: Duration = Duration::from_secs(15);
 const NO_ANSWER: &str = "timed out: the API server does not answer";
 
 #[derive(Debug, clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     #[command(flatten)]
     pub targets: Targets,
     /// First wait until each PVC requests this size, or has it
@@ -91,7 +91,7 @@ pub(super) async fn wait(cluster: &Cluster, options: &Options) -> Result<ExitCod
         .map_or(ExitCode::SUCCESS, |error| terminal::fail(&error)))
 }
 
-pub struct Waiter<'a> {
+pub(crate) struct Waiter<'a> {
     pub cluster: &'a Cluster,
     /// Of all the claims, if they have one.
     pub namespace: Option<&'a str>,
@@ -102,13 +102,13 @@ pub struct Waiter<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::AsRefStr)]
-pub enum Outcome {
+pub(crate) enum Outcome {
     Done,
     Infeasible,
     TimedOut,
 }
 
-pub struct Ending {
+pub(crate) struct Ending {
     pub outcome: Outcome,
     pub standings: Vec<Standing>,
     pub error: Option<String>,
@@ -128,7 +128,7 @@ struct Looks {
 }
 
 impl Waiter<'_> {
-    pub async fn run(&self) -> Result<Ending, Error> {
+    pub(crate) async fn run(&self) -> Result<Ending, Error> {
         let mut looks = Looks::default();
         let first = async {
             let keys = self.goals.iter().map(|(key, _)| key.clone()).collect();
@@ -267,7 +267,7 @@ impl Waiter<'_> {
 
 impl Ending {
     /// Of the claims that are to blame.
-    pub fn explanation(&self) -> String {
+    pub(crate) fn explanation(&self) -> String {
         let is_to_blame = |it: &&Standing| {
             it.report.hopeless || (self.outcome == Outcome::TimedOut && !it.is_over)
         };

@@ -15,7 +15,7 @@ use serde_json::json;
 
 /// Admission may change a pod on any update, and a new image restarts its container. So the
 /// annotation is first tried as a dry run.
-pub async fn nudge(client: &Client, pod: &ObjectKey, now: i64) -> Result<(), ApiError> {
+pub(crate) async fn nudge(client: &Client, pod: &ObjectKey, now: i64) -> Result<(), ApiError> {
     let api = client.api::<Raw<Pod>>(Some(pod.namespace()));
     let Some(before) = found(api.get(pod.name()).await)? else {
         return Ok(());

@@ -11,11 +11,17 @@ use tokio::time::Instant;
 
 /// For each operation of one claim, when the other was last seen under way.
 #[derive(Default)]
-pub struct Refusals(PerOperation<Option<Instant>>);
+pub(crate) struct Refusals(PerOperation<Option<Instant>>);
 
 impl Refusals {
     /// The refusal stays on the claim while the resizer tries again, so it is excused a while longer.
-    pub fn excuse(&mut self, judge: &Judge, claim: &Claim, own: &mut [Standing], now: Instant) {
+    pub(crate) fn excuse(
+        &mut self,
+        judge: &Judge,
+        claim: &Claim,
+        own: &mut [Standing],
+        now: Instant,
+    ) {
         let awaits_disk = claim.request > claim.resize.capacity && !claim.awaits_node();
         let unfinished = judge.unfinished(claim);
         let is_refused = |it: &Report| it.state == State::Unfinished(Stage::Infeasible);

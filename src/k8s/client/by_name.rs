@@ -5,7 +5,7 @@ use crate::model::ObjectKey;
 use std::collections::BTreeMap;
 
 /// An index that knows each object by its name, and needs no more than that.
-pub trait ByName<T> {
+pub(crate) trait ByName<T> {
     fn names(&self) -> impl Iterator<Item = &ObjectKey>;
 
     /// `None` removes it.
@@ -33,7 +33,7 @@ impl<T, I: ByName<T>> Index<T> for I {
 }
 
 /// The plain index: every object.
-pub type Objects<T> = BTreeMap<ObjectKey, T>;
+pub(crate) type Objects<T> = BTreeMap<ObjectKey, T>;
 
 impl<T> ByName<T> for Objects<T> {
     fn names(&self) -> impl Iterator<Item = &ObjectKey> {

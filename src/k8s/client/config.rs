@@ -14,7 +14,7 @@ const PLUGIN_LIMIT: Duration = Duration::from_secs(120);
 /// Where the configuration is read from. It is read again for each new pool of connections, since
 /// its certificates and keys can be replaced.
 #[derive(Clone, Debug, Default)]
-pub struct ConfigSource {
+pub(crate) struct ConfigSource {
     /// Merged in this order. With none, the pod's service account is used.
     kubeconfigs: Vec<PathBuf>,
     context: Option<String>,
@@ -27,14 +27,14 @@ pub struct ConfigSource {
 
 /// kubectl's `--as` and `--as-group`.
 #[derive(Clone, Debug, Default)]
-pub struct Impersonation {
+pub(crate) struct Impersonation {
     pub user: Option<String>,
     pub groups: Vec<String>,
 }
 
 impl ConfigSource {
     /// As upstream does: the two flags, else the pod's service account. `KUBECONFIG` plays no part.
-    pub fn for_sidecar(kubeconfig: Option<PathBuf>, master: Option<http::Uri>) -> Self {
+    pub(crate) fn for_sidecar(kubeconfig: Option<PathBuf>, master: Option<http::Uri>) -> Self {
         let advice = "pass --kubeconfig to run outside a cluster";
         Self {
             kubeconfigs: kubeconfig.into_iter().collect(),
@@ -47,7 +47,7 @@ impl ConfigSource {
 
     /// As kubectl does: the flag, else `KUBECONFIG`, else `~/.kube/config`, else the pod's service
     /// account.
-    pub fn like_kubectl(
+    pub(crate) fn like_kubectl(
         kubeconfig: Option<PathBuf>,
         context: Option<String>,
         impersonation: Impersonation,
@@ -72,7 +72,7 @@ impl ConfigSource {
     }
 
     /// Fails if the configuration or its credentials cannot be loaded. It sends nothing.
-    pub async fn client(
+    pub(crate) async fn client(
         &self,
         rate: Option<Rate>,
         metrics: &Arc<Metrics>,
@@ -135,7 +135,7 @@ impl ConfigSource {
     }
 }
 
-pub struct Connected {
+pub(crate) struct Connected {
     pub client: Client,
     /// The one to use when none is named.
     pub namespace: String,
@@ -144,7 +144,7 @@ pub struct Connected {
 }
 
 #[derive(Clone)]
-pub struct Reload {
+pub(crate) struct Reload {
     source: ConfigSource,
     /// It stays in use if the source cannot be read again, as a pipe cannot, or now names another
     /// cluster.
@@ -153,7 +153,7 @@ pub struct Reload {
 
 impl Reload {
     /// It reads files, and so may block.
-    pub fn current(&self) -> Config {
+    pub(crate) fn current(&self) -> Config {
         match self.source.load() {
             Ok((current, _)) if current.cluster_url == self.first.cluster_url => current,
             _ => self.first.clone(),

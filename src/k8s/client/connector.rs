@@ -27,7 +27,7 @@ const PING_LIMIT: Duration = Duration::from_secs(10);
 /// How much of one answer may wait in memory to be read.
 const STREAM_WINDOW: u32 = 256 << 10;
 
-pub fn client(mut config: kube::Config, login: Login) -> Result<kube::Client, BoxError> {
+pub(crate) fn client(mut config: kube::Config, login: Login) -> Result<kube::Client, BoxError> {
     let agent = HeaderValue::from_static(concat!("csi-resizer/", env!("CARGO_PKG_VERSION")));
     config.headers.push((header::USER_AGENT, agent));
     if config.cluster_url.scheme_str() != Some("https") {
@@ -99,7 +99,7 @@ fn withhold_credentials(user: &mut AuthInfo) {
 }
 
 /// kube's own text for a provider's failed command quotes its output, which may be credentials.
-pub fn explain(error: &(dyn Error + 'static)) -> ApiError {
+pub(crate) fn explain(error: &(dyn Error + 'static)) -> ApiError {
     let auth = std::iter::successors(Some(error), |error| (*error).source())
         .find_map(|error| error.downcast_ref());
     ApiError::Unreachable(match auth {

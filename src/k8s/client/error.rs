@@ -46,7 +46,7 @@ pub struct TermEnded;
 pub struct ConfigError(pub String);
 
 /// `None` for an object that does not exist.
-pub fn found<T>(reply: Result<T, impl Into<ApiError>>) -> Result<Option<T>, ApiError> {
+pub(crate) fn found<T>(reply: Result<T, impl Into<ApiError>>) -> Result<Option<T>, ApiError> {
     match reply.map_err(Into::into) {
         Err(error) if error.is_gone() => Ok(None),
         reply => reply.map(Some),
@@ -95,31 +95,31 @@ impl ApiError {
     }
 
     /// Admission answers 403 too, and only the API server's words tell the two apart.
-    pub fn is_of_authorization(&self) -> bool {
+    pub(crate) fn is_of_authorization(&self) -> bool {
         let names_user =
             |it: &str| it.contains(" is forbidden: User \"") && it.contains("\" cannot ");
         matches!(self, Self::Status { code: 403, message, .. } if names_user(message))
     }
 
-    pub fn is_namespace_terminating(&self) -> bool {
+    pub(crate) fn is_namespace_terminating(&self) -> bool {
         self.means(Meaning::NamespaceTerminating)
     }
 
-    pub fn is_gone(&self) -> bool {
+    pub(crate) fn is_gone(&self) -> bool {
         self.means(Meaning::Gone)
     }
 
     /// Whether nothing serves the path: the cluster lacks that API, or a gateway has lost its route.
-    pub fn is_unserved(&self) -> bool {
+    pub(crate) fn is_unserved(&self) -> bool {
         self.code() == Some(404) && !self.is_gone()
     }
 
-    pub fn is_conflict(&self) -> bool {
+    pub(crate) fn is_conflict(&self) -> bool {
         self.code() == Some(409)
     }
 
     /// Whether the same request may well succeed in a moment.
-    pub fn is_transient(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable(_) | Self::TermEnded(_) => true,
             Self::Status { code, .. } => {
@@ -130,7 +130,7 @@ impl ApiError {
     }
 
     /// What the wait before the next try must allow for.
-    pub fn pace(&self) -> Pace {
+    pub(crate) fn pace(&self) -> Pace {
         let at_least = match self {
             Self::Status { retry_after, .. } => *retry_after,
             _ => Duration::ZERO,

@@ -5,7 +5,7 @@ use kube_runtime::watcher::Event;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// Whatever holds the objects of one collection, or some of them.
-pub trait Index<T> {
+pub(crate) trait Index<T> {
     type Key: Hash;
 
     fn key(identity: &Identity) -> Self::Key;
@@ -26,13 +26,13 @@ pub trait Index<T> {
 /// Passes one watcher's events on to an index. A list takes effect an object at a time, so that it
 /// is never held twice.
 #[derive(Default)]
-pub struct Feed {
+pub(crate) struct Feed {
     /// During a list into an index that was not empty, the hash of each key so far.
     listed: Option<Vec<u64>>,
 }
 
 impl Feed {
-    pub fn take<T, I: Index<T>>(&mut self, index: &mut I, event: Event<Item<T>>) {
+    pub(crate) fn take<T, I: Index<T>>(&mut self, index: &mut I, event: Event<Item<T>>) {
         match event {
             Event::Init => {
                 self.listed = index.keys().next().map(|_| Vec::new());

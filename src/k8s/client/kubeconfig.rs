@@ -12,7 +12,10 @@ use serde_json::Value;
 use std::path::{Path, PathBuf};
 
 /// Merges the files in this order. Returns the configuration, and the name of its context.
-pub fn load(paths: &[PathBuf], context: Option<&str>) -> Result<(Config, String), ConfigError> {
+pub(crate) fn load(
+    paths: &[PathBuf],
+    context: Option<&str>,
+) -> Result<(Config, String), ConfigError> {
     let failed = |cause: String| {
         let names: Vec<_> = paths.iter().map(|it| it.display().to_string()).collect();
         ConfigError(format!("kubeconfig {}: {cause}", names.join(", ")))

@@ -1,28 +1,29 @@
 //! The client of the API server.
 
 mod by_name;
-pub mod config;
+pub(crate) mod config;
 mod connector;
 mod error;
-pub mod index;
+pub(crate) mod index;
 mod kubeconfig;
-pub mod path;
+pub(crate) mod path;
 mod plugin;
 mod proxy;
 mod raw;
 mod requests;
 mod retry;
 mod throttle;
-pub mod tls;
+pub(crate) mod tls;
 mod token;
 mod transport;
-pub mod watch;
-pub mod wire;
+pub(crate) mod watch;
+pub(crate) mod wire;
 
-pub use by_name::{ByName, Objects};
-pub use error::{ApiError, ConfigError, TermEnded, found};
-pub use raw::Raw;
-pub use requests::{Client, Fence, Request, timestamp};
-pub use retry::Retry;
-pub use throttle::{Permit, Rate};
+pub(crate) use by_name::{ByName, Objects};
+pub(crate) use error::{ApiError, ConfigError, TermEnded, found};
+pub(crate) use raw::Raw;
+pub use requests::Client;
+pub(crate) use requests::{Fence, Request, timestamp};
+pub(crate) use retry::Retry;
+pub(crate) use throttle::{Permit, Rate};
 pub use transport::Connect;

@@ -16,7 +16,7 @@ use std::{
 /// The plugin's last answer. It is used until it expires or is refused, so that a person logs in
 /// once.
 #[derive(Clone, Default)]
-pub struct Login(Arc<Mutex<Option<Credential>>>);
+pub(crate) struct Login(Arc<Mutex<Option<Credential>>>);
 
 #[derive(Deserialize)]
 struct ExecCredential {
@@ -34,7 +34,7 @@ struct Credential {
 
 impl Login {
     /// Puts the plugin's credential in the place of the plugin. Returns when that expires.
-    pub fn resolve(&self, user: &mut AuthInfo) -> Result<Option<Timestamp>, ConfigError> {
+    pub(crate) fn resolve(&self, user: &mut AuthInfo) -> Result<Option<Timestamp>, ConfigError> {
         let Some(exec) = user.exec.take() else {
             return Ok(None);
         };
@@ -62,7 +62,7 @@ impl Login {
     }
 
     /// The API server has refused the credential.
-    pub fn forget(&self) {
+    pub(crate) fn forget(&self) {
         // Whoever holds the lock is getting a new one.
         if let Some(mut last) = self.0.try_lock() {
             *last = None;

@@ -19,10 +19,10 @@ use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
 /// Opens a byte stream to the server.
-pub type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+pub(crate) type Dialer = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 
 /// The proxy that the environment names for `server`. `variable` reads the environment.
-pub fn from_env(server: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
+pub(crate) fn from_env(server: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let either_case = |name: &str| {
         [name, &name.to_lowercase()]
             .into_iter()
@@ -52,7 +52,7 @@ pub fn from_env(server: &Uri, variable: impl Fn(&str) -> Option<String>) -> Opti
     (!exempt.matches(&server.to_string().to_lowercase())).then(|| proxy.trim().into())
 }
 
-pub fn dialer(config: &kube::Config) -> Result<Dialer, BoxError> {
+pub(crate) fn dialer(config: &kube::Config) -> Result<Dialer, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     // Nagle's algorithm would hold each new connection's first request for 40 ms.

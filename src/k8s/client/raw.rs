@@ -9,7 +9,7 @@ use serde_json::Value;
 use std::{borrow::Cow, marker::PhantomData};
 
 #[derive(Clone, Debug)]
-pub struct Raw<K> {
+pub(crate) struct Raw<K> {
     pub json: Value,
     /// Only what tells it from other objects and versions.
     metadata: ObjectMeta,
@@ -36,7 +36,7 @@ impl<K> From<Value> for Raw<K> {
 
 impl<K: DeserializeOwned> Raw<K> {
     /// Without `managedFields`, whose times anyone who may edit the object can set.
-    pub fn typed(mut self) -> Result<K, serde_json::Error> {
+    pub(crate) fn typed(mut self) -> Result<K, serde_json::Error> {
         json::remove(&mut self.json["metadata"], "managedFields");
         serde_json::from_value(self.json)
     }

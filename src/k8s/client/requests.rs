@@ -67,7 +67,7 @@ impl Request {
         }
     }
 
-    pub fn json_patch(path: String, operations: &Value) -> Self {
+    pub(crate) fn json_patch(path: String, operations: &Value) -> Self {
         Self {
             method: Method::PATCH,
             path,
@@ -125,16 +125,16 @@ impl Client {
     }
 
     /// Later requests open new connections, and so do the watches that are open now.
-    pub fn reconnect(&self) {
+    pub(crate) fn reconnect(&self) {
         self.0.transport.reconnect();
         self.0.lease_transport.reconnect();
     }
 
-    pub async fn permit(&self, priority: Priority) -> Permit {
+    pub(crate) async fn permit(&self, priority: Priority) -> Permit {
         self.0.throttle.take(priority).await
     }
 
-    pub fn try_permit(&self, priority: Priority) -> Option<Permit> {
+    pub(crate) fn try_permit(&self, priority: Priority) -> Option<Permit> {
         self.0.throttle.try_take(priority)
     }
 
@@ -171,7 +171,7 @@ impl Client {
         kube_client(self.0.transport.clone())
     }
 
-    pub fn kube_for_lease(&self) -> kube::Client {
+    pub(crate) fn kube_for_lease(&self) -> kube::Client {
         kube_client(self.0.lease_transport.clone())
     }
 
@@ -196,7 +196,7 @@ impl Client {
 
     /// How long to ask a watch to last. HTTP/2 pings find a dead connection. Without them, only a
     /// watch that fails to end on time does.
-    pub fn watch_seconds(&self) -> u32 {
+    pub(crate) fn watch_seconds(&self) -> u32 {
         if self.0.speaks_http2.load(Ordering::Relaxed) {
             fastrand::u32(300..600)
         } else {
@@ -262,6 +262,6 @@ fn kube_client(transport: Arc<Transport>) -> kube::Client {
 }
 
 /// A time as Kubernetes writes it.
-pub fn timestamp(time: Timestamp) -> String {
+pub(crate) fn timestamp(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }

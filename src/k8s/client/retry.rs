@@ -7,35 +7,35 @@ use tokio::time::Instant;
 
 /// Failures in a row. Only a success ends the row, however long each failure took.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Retry {
+pub(crate) struct Retry {
     failures: u32,
     /// When the first of the failed requests was sent.
     since: Option<Instant>,
 }
 
 impl Retry {
-    pub fn failures(self) -> u32 {
+    pub(crate) fn failures(self) -> u32 {
         self.failures
     }
 
-    pub fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         *self = Self::default();
     }
 
     /// Counts the failure of a request made at `sent`. Returns how long to wait.
-    pub fn failed(&mut self, error: &ApiError, sent: Instant) -> Duration {
+    pub(crate) fn failed(&mut self, error: &ApiError, sent: Instant) -> Duration {
         self.since.get_or_insert(sent);
         self.failures = self.failures.saturating_add(1);
         Backoff::API.wait(self.failures - 1, error.pace())
     }
 
-    pub fn has_lasted(self) -> bool {
+    pub(crate) fn has_lasted(self) -> bool {
         self.since.is_some_and(|since| since.elapsed() >= LASTING)
     }
 
     /// Whether the last failure is more than a blip: it is no passing kind, it has come
     /// twice, or it has lasted.
-    pub fn should_report(self, error: &ApiError) -> bool {
+    pub(crate) fn should_report(self, error: &ApiError) -> bool {
         !error.is_transient() || error.is_unserved() || self.failures >= 2 || self.has_lasted()
     }
 }

@@ -20,7 +20,7 @@ pub struct Rate {
 pub struct Permit(());
 
 /// `None` has no limit.
-pub struct Throttle(Option<Mutex<Bucket>>);
+pub(crate) struct Throttle(Option<Mutex<Bucket>>);
 
 type Place = (Priority, u64);
 
@@ -34,7 +34,7 @@ struct Bucket {
 }
 
 impl Throttle {
-    pub fn new(rate: Option<Rate>) -> Self {
+    pub(crate) fn new(rate: Option<Rate>) -> Self {
         let full = |rate: Rate| Bucket {
             rate,
             tokens: rate.burst.into(),
@@ -45,13 +45,13 @@ impl Throttle {
         Self(rate.map(full).map(Mutex::new))
     }
 
-    pub fn try_take(&self, priority: Priority) -> Option<Permit> {
+    pub(crate) fn try_take(&self, priority: Priority) -> Option<Permit> {
         self.0.as_ref().map_or(Some(Permit(())), |bucket| {
             bucket.lock().take((priority, u64::MAX)).ok()
         })
     }
 
-    pub async fn take(&self, priority: Priority) -> Permit {
+    pub(crate) async fn take(&self, priority: Priority) -> Permit {
         let Some(bucket) = &self.0 else {
             return Permit(());
         };

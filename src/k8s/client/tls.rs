@@ -11,7 +11,7 @@ use tower::BoxError;
 /// Go's for TLS 1.2. None exchanges its key by RSA.
 const CIPHERS: &str = "ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES+SHA1:!aNULL";
 
-pub fn builder(config: &kube::Config) -> Result<SslConnectorBuilder, BoxError> {
+pub(crate) fn builder(config: &kube::Config) -> Result<SslConnectorBuilder, BoxError> {
     let mut config = config.clone();
     if config.root_cert.is_none() && !config.accept_invalid_certs {
         let system = rustls_native_certs::load_native_certs().certs;
@@ -32,7 +32,7 @@ pub fn builder(config: &kube::Config) -> Result<SslConnectorBuilder, BoxError> {
 }
 
 /// Replaces OpenSSL's check of the URL's host, which would also accept a common name.
-pub fn expect_name(ssl: &mut ConnectConfiguration, name: &str) -> Result<(), ErrorStack> {
+pub(crate) fn expect_name(ssl: &mut ConnectConfiguration, name: &str) -> Result<(), ErrorStack> {
     let name = name.trim_matches(['[', ']']).trim_end_matches('.');
     ssl.set_use_server_name_indication(false);
     ssl.set_verify_hostname(false);

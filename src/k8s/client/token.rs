@@ -14,14 +14,14 @@ use tower::util::MapRequestLayer;
 const MAX_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub struct TokenFile {
+pub(crate) struct TokenFile {
     path: PathBuf,
     header: HeaderValue,
     good_until: Instant,
 }
 
 impl TokenFile {
-    pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
+    pub(crate) fn open(path: PathBuf) -> Result<Self, ConfigError> {
         Ok(Self {
             header: read(&path)?,
             path,
@@ -29,7 +29,9 @@ impl TokenFile {
         })
     }
 
-    pub fn layer(mut self) -> MapRequestLayer<impl FnMut(Request<Body>) -> Request<Body> + Clone> {
+    pub(crate) fn layer(
+        mut self,
+    ) -> MapRequestLayer<impl FnMut(Request<Body>) -> Request<Body> + Clone> {
         MapRequestLayer::new(move |mut request: Request<Body>| {
             request
                 .headers_mut()

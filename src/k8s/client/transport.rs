@@ -32,7 +32,7 @@ const WATCH_GRACE: Duration = Duration::from_secs(4);
 /// Connecting can run a credential plugin, so failures cause it no more often than this.
 const SHORTEST_POOL_LIFE: Duration = Duration::from_secs(2);
 
-pub type Chunks = BoxStream<'static, Result<Bytes, ApiError>>;
+pub(crate) type Chunks = BoxStream<'static, Result<Bytes, ApiError>>;
 
 /// Makes a new pool of connections, with the credentials and CAs as they are now.
 pub type Connect =
@@ -41,7 +41,7 @@ pub type Connect =
 /// Shared, so that a request that gives up does not cancel a slow credential plugin.
 type Pool = Shared<BoxFuture<'static, Result<kube::Client, ApiError>>>;
 
-pub struct Transport {
+pub(crate) struct Transport {
     connect: Connect,
     host: String,
     pool: Mutex<(Pool, Instant)>,
@@ -53,7 +53,7 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub fn new(
+    pub(crate) fn new(
         connect: Connect,
         host: String,
         metrics: Arc<Metrics>,
@@ -69,7 +69,7 @@ impl Transport {
         }
     }
 
-    pub async fn pool(&self) -> Result<kube::Client, ApiError> {
+    pub(crate) async fn pool(&self) -> Result<kube::Client, ApiError> {
         let has_expired = |pool: &Result<kube::Client, ApiError>| {
             let end = pool.as_ref().ok().and_then(|pool| *pool.valid_until());
             end.is_some_and(|end| end <= Timestamp::now())
@@ -83,7 +83,7 @@ impl Transport {
     }
 
     /// When one connection goes silent the others usually have too, so all are replaced.
-    pub fn reconnect(&self) {
+    pub(crate) fn reconnect(&self) {
         self.replace_pool(Duration::ZERO);
         std::mem::take(&mut *self.watches.lock()).cancel();
     }
@@ -97,7 +97,7 @@ impl Transport {
 
     /// Returns a successful answer as it arrives. `fence` may stop the request. It runs after any
     /// wait for credentials, and before any for a new connection.
-    pub async fn send(
+    pub(crate) async fn send(
         self: &Arc<Self>,
         request: Request<Body>,
         fence: impl FnOnce() -> Result<(), ApiError>,
@@ -151,11 +151,11 @@ async fn refusal(path: &str, response: Response<Chunks>) -> ApiError {
 }
 
 /// A whole answer, of bounded size.
-pub async fn collect(chunks: Chunks) -> Result<Bytes, ApiError> {
+pub(crate) async fn collect(chunks: Chunks) -> Result<Bytes, ApiError> {
     collect_within(wire::MAX_OBJECT_BYTES, chunks).await
 }
 
-pub async fn collect_within(limit: usize, mut chunks: Chunks) -> Result<Bytes, ApiError> {
+pub(crate) async fn collect_within(limit: usize, mut chunks: Chunks) -> Result<Bytes, ApiError> {
     let mut all = BytesMut::new();
     while let Some(chunk) = chunks.try_next().await? {
         all.extend_from_slice(&chunk);

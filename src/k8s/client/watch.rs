@@ -17,11 +17,11 @@ use tracing::{debug, warn};
 
 const PAGE_SIZE: u32 = 500;
 /// A watch that ends sooner has failed, or it would be repeated without a pause.
-pub const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+pub(crate) const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
 /// The objects at a path.
 #[derive(Clone, Debug)]
-pub struct Collection {
+pub(crate) struct Collection {
     pub path: String,
     /// A field selector, or nothing.
     pub fields: String,
@@ -49,7 +49,7 @@ pub enum Update<T> {
 }
 
 impl Collection {
-    pub fn all(path: String) -> Self {
+    pub(crate) fn all(path: String) -> Self {
         Self {
             path,
             fields: String::new(),
@@ -86,12 +86,15 @@ impl<T: Decode> Decode for Item<T> {
 }
 
 /// Lists a collection and then follows it, for good. The first list may come from the server's cache.
-pub fn watcher<T: Decode>(client: Client, collection: Collection) -> impl Stream<Item = Update<T>> {
+pub(crate) fn watcher<T: Decode>(
+    client: Client,
+    collection: Collection,
+) -> impl Stream<Item = Update<T>> {
     follow(client, collection, Position::default())
 }
 
 /// As [`watcher`], for a caller that must see an edit that was just made.
-pub fn live_watcher<T: Decode>(
+pub(crate) fn live_watcher<T: Decode>(
     client: Client,
     collection: Collection,
 ) -> impl Stream<Item = Update<T>> {
@@ -142,12 +145,12 @@ fn follow<T: Decode>(
     }
 }
 
-pub fn ended_early() -> ApiError {
+pub(crate) fn ended_early() -> ApiError {
     ApiError::Unreachable("the watch ended early".into())
 }
 
 /// Passes on every object of a collection, once.
-pub async fn list<T: Decode>(
+pub(crate) async fn list<T: Decode>(
     client: &Client,
     collection: &Collection,
     mut each: impl FnMut(T),

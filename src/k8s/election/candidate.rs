@@ -46,7 +46,7 @@ impl Timings {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum LeaseStep {
+pub(crate) enum LeaseStep {
     Read,
     /// Updates the Lease on condition of its version, or creates it.
     Write(LeaseRecord, Option<Version>),
@@ -71,7 +71,7 @@ struct Sent {
 }
 
 #[derive(Debug)]
-pub struct Candidate {
+pub(crate) struct Candidate {
     identity: String,
     lock: Option<String>,
     timings: Timings,
@@ -94,7 +94,12 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub fn new(identity: String, lock: Option<String>, timings: Timings, nonce: u32) -> Self {
+    pub(crate) fn new(
+        identity: String,
+        lock: Option<String>,
+        timings: Timings,
+        nonce: u32,
+    ) -> Self {
         Self {
             identity,
             lock,
@@ -112,7 +117,7 @@ impl Candidate {
     }
 
     /// When the right to act ends, if the Lease is ours. That may be in the past.
-    pub fn deadline(&self) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         let Timings {
             lease,
             renew_deadline,
@@ -122,25 +127,25 @@ impl Candidate {
         Some((held.at + renew_deadline).min(held.noticeable_at + (lease + renew_deadline) / 2))
     }
 
-    pub fn is_holder(&self) -> bool {
+    pub(crate) fn is_holder(&self) -> bool {
         self.held.is_some()
     }
 
     /// Whether the Lease bears our name, and we must wait for it all the same.
-    pub fn waits_for_namesake(&self, wall: WallTime) -> bool {
+    pub(crate) fn waits_for_namesake(&self, wall: WallTime) -> bool {
         self.held.is_none() && self.holder() == Some(&self.identity) && !self.may_resume(wall)
     }
 
-    pub fn version(&self) -> Option<Version> {
+    pub(crate) fn version(&self) -> Option<Version> {
         self.stored().map(|stored| stored.version)
     }
 
     /// The holder last seen, if there is one.
-    pub fn holder(&self) -> Option<&str> {
+    pub(crate) fn holder(&self) -> Option<&str> {
         Some(self.stored()?.record.holder.as_str()).filter(|holder| !holder.is_empty())
     }
 
-    pub fn next(&mut self, now: Instant, wall: WallTime) -> LeaseStep {
+    pub(crate) fn next(&mut self, now: Instant, wall: WallTime) -> LeaseStep {
         if let Some(later) = self.not_before.filter(|later| now < *later) {
             return LeaseStep::SleepUntil(later);
         }
@@ -169,7 +174,7 @@ impl Candidate {
 
     /// The next request towards giving the Lease up, or `None` once it is not ours. Work must have
     /// stopped.
-    pub fn resign(&mut self, wall: WallTime) -> Option<LeaseStep> {
+    pub(crate) fn resign(&mut self, wall: WallTime) -> Option<LeaseStep> {
         if self.must_read {
             return (self.held.is_some() || !self.sent.is_empty()).then_some(LeaseStep::Read);
         }
@@ -190,7 +195,7 @@ impl Candidate {
     }
 
     /// The API server's reply to a read or a write: the Lease as it is now, or that there is none.
-    pub fn saw(&mut self, lease: Option<Stored>, now: Instant) {
+    pub(crate) fn saw(&mut self, lease: Option<Stored>, now: Instant) {
         self.must_read = false;
         let had_failed = self.not_before.take().is_some();
         let unchanged = self
@@ -218,7 +223,7 @@ impl Candidate {
     }
 
     /// A watch event. It may be older than the last reply, so a deletion is only a reason to read.
-    pub fn watched(&mut self, lease: Option<Stored>, now: Instant) {
+    pub(crate) fn watched(&mut self, lease: Option<Stored>, now: Instant) {
         match (lease, self.version()) {
             (Some(lease), Some(known)) if lease.version <= known => {}
             (Some(lease), Some(_)) => {
@@ -232,17 +237,17 @@ impl Candidate {
     }
 
     /// Whether a watch reports changes. Without one, a standby polls.
-    pub fn set_watching(&mut self, watching: bool) {
+    pub(crate) fn set_watching(&mut self, watching: bool) {
         self.watching = watching;
     }
 
     /// The API server may come back from a backup, in which another replica holds the Lease.
-    pub fn watch_ended(&mut self) {
+    pub(crate) fn watch_ended(&mut self) {
         self.must_read |= self.held.is_some();
     }
 
     /// Someone else wrote first.
-    pub fn conflicted(&mut self) {
+    pub(crate) fn conflicted(&mut self) {
         self.must_read = true;
     }
 
@@ -250,7 +255,7 @@ impl Candidate {
     ///
     /// It keeps to the server's `Retry-After`, except that a leader leaves itself one last try
     /// before its deadline.
-    pub fn failed(&mut self, now: Instant, pace: Pace) {
+    pub(crate) fn failed(&mut self, now: Instant, pace: Pace) {
         self.must_read = true;
         let soon = self.timings.retry.min(RETRY_AFTER_FAILURE);
         let asked = now

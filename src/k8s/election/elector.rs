@@ -45,7 +45,7 @@ pub struct Elected {
 }
 
 /// The source of a replica's Terms. Without a Lease, it always leads.
-pub struct Election(Option<Elector>);
+pub(crate) struct Election(Option<Elector>);
 
 impl Election {
     pub(crate) fn new(
@@ -74,7 +74,7 @@ impl Election {
 
     /// Sends each Term to `elected`. Dropping it ends the current one, but does not release the
     /// Lease.
-    pub async fn run(&mut self, elected: &watch::Sender<Option<Elected>>) -> Infallible {
+    pub(crate) async fn run(&mut self, elected: &watch::Sender<Option<Elected>>) -> Infallible {
         let mut issuer = TermIssuer::default();
         match &mut self.0 {
             Some(elector) => elector.campaign(issuer, elected).await,
@@ -90,14 +90,14 @@ impl Election {
 
     /// Opens the Lease's connection and reads it, while the replica is not yet ready to campaign.
     /// What it read may be outdated by then, which the first write's precondition finds.
-    pub async fn prepare(&mut self) {
+    pub(crate) async fn prepare(&mut self) {
         if let Some(elector) = &mut self.0 {
             elector.perform(LeaseStep::Read).await;
         }
     }
 
     /// Gives the Lease up, so that a standby need not wait for it to expire.
-    pub async fn resign(&mut self) {
+    pub(crate) async fn resign(&mut self) {
         if let Some(elector) = &mut self.0 {
             elector.resign().await;
         }

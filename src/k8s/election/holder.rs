@@ -10,7 +10,7 @@ use k8s_openapi::api::coordination;
 
 /// What a Lease says of its holder.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct LeaseHolder {
+pub(crate) struct LeaseHolder {
     /// Empty once it is released.
     pub name: String,
     pub renewed: i64,
@@ -31,7 +31,7 @@ impl From<coordination::v1::Lease> for LeaseHolder {
 const CLOCK_SLACK_SECONDS: i64 = 5;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Leadership {
+pub(crate) enum Leadership {
     /// Says by whom, and how lately.
     Held(String),
     /// Says why not.
@@ -42,7 +42,7 @@ pub enum Leadership {
 }
 
 impl Leadership {
-    pub fn of(lease: &ObjectKey, holder: &LeaseHolder, now: i64) -> Self {
+    pub(crate) fn of(lease: &ObjectKey, holder: &LeaseHolder, now: i64) -> Self {
         let silent = now.saturating_sub(holder.renewed);
         let name = text::tidy(&holder.name);
         let ago = age(silent);

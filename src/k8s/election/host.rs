@@ -30,7 +30,7 @@ impl Host {
     }
 
     /// Locks the folder of the driver's socket, which a pod's restarted container shares.
-    pub fn lock_beside(&mut self, socket: &Path) {
+    pub(crate) fn lock_beside(&mut self, socket: &Path) {
         let folder = socket
             .parent()
             .filter(|folder| folder != &Path::new(""))

@@ -45,7 +45,7 @@ impl LeaseName {
     }
 
     /// With `node`, the Lease that the replicas on that node share.
-    pub fn for_driver(driver: &str, node: Option<&str>) -> String {
+    pub(crate) fn for_driver(driver: &str, node: Option<&str>) -> String {
         // The API server refuses capitals in a name, so no upstream replica can be using one that
         // has them.
         let shared = format!("external-resizer-{}", sanitize(driver).to_ascii_lowercase());
@@ -80,7 +80,7 @@ pub(super) fn sanitize(name: &str) -> String {
     name
 }
 
-pub struct LeaseClient {
+pub(crate) struct LeaseClient {
     client: Client,
     api: Api<Raw<Lease>>,
     pub name: LeaseName,
@@ -92,7 +92,7 @@ pub struct LeaseClient {
 }
 
 impl LeaseClient {
-    pub fn new(client: &Client, name: LeaseName, labels: BTreeMap<String, String>) -> Self {
+    pub(crate) fn new(client: &Client, name: LeaseName, labels: BTreeMap<String, String>) -> Self {
         Self {
             client: client.clone(),
             api: Api::namespaced(client.kube_for_lease(), &escape(&name.namespace)),
@@ -103,14 +103,14 @@ impl LeaseClient {
         }
     }
 
-    pub async fn read(&mut self) -> Result<Option<Stored>, ApiError> {
+    pub(crate) async fn read(&mut self) -> Result<Option<Stored>, ApiError> {
         match found(self.api.get(&self.name.name).await)? {
             Some(lease) => self.keep(lease.json).map(Some),
             None => Ok(None),
         }
     }
 
-    pub async fn write(
+    pub(crate) async fn write(
         &mut self,
         record: &LeaseRecord,
         version: Option<Version>,
@@ -133,7 +133,7 @@ impl LeaseClient {
     }
 
     /// Whether the Lease holds a write of ours that admission changed, so that it is nobody's.
-    pub fn is_rewritten(&self) -> bool {
+    pub(crate) fn is_rewritten(&self) -> bool {
         stored(&self.latest).is_ok_and(|latest| Some(latest.version) == self.rewritten)
     }
 
@@ -168,7 +168,7 @@ impl LeaseClient {
     ///
     /// It goes on from the last version seen, unless that has `expired`. Kubernetes 1.34 on an etcd
     /// before 3.5.13 refuses a watch that starts from the current state.
-    pub fn watch(
+    pub(crate) fn watch(
         &self,
         expired: bool,
     ) -> impl Future<
@@ -196,7 +196,7 @@ impl LeaseClient {
     }
 
     /// Takes in a Lease from a watch, which may be older than the last reply.
-    pub fn watched(&mut self, lease: Value) -> Result<Stored, ApiError> {
+    pub(crate) fn watched(&mut self, lease: Value) -> Result<Stored, ApiError> {
         let watched = stored(&lease)?;
         if stored(&self.latest).is_ok_and(|latest| latest.version < watched.version) {
             self.latest = lease;
@@ -205,7 +205,7 @@ impl LeaseClient {
     }
 
     /// The Lease, as the subject of events from the replica `identity`.
-    pub fn subject(&self, identity: &str) -> InvolvedObject {
+    pub(crate) fn subject(&self, identity: &str) -> InvolvedObject {
         let LeaseName { namespace, name } = &self.name;
         let uid = Uid::new(json::text(&self.latest["metadata"]["uid"]));
         InvolvedObject::lease(namespace, name, uid, format!("{name}/{identity}").into())

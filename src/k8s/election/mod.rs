@@ -8,10 +8,12 @@ mod lease;
 mod record;
 mod term;
 
-pub use candidate::Timings;
-pub use elector::{Elected, Election, LeaseSettings};
-pub use holder::{Leadership, LeaseHolder};
+pub(crate) use candidate::Timings;
+pub use elector::Elected;
+pub(crate) use elector::{Election, LeaseSettings};
+pub(crate) use holder::{Leadership, LeaseHolder};
 pub use host::Host;
-pub use lease::{LeaseClient, LeaseName};
-pub use record::{LeaseRecord, Stored, WallTime};
-pub use term::Term;
+pub(crate) use lease::{LeaseClient, LeaseName};
+pub use record::WallTime;
+pub(crate) use record::{LeaseRecord, Stored};
+pub(crate) use term::Term;

@@ -15,7 +15,7 @@ impl WallTime {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct LeaseRecord {
+pub(crate) struct LeaseRecord {
     /// Empty when nobody holds the Lease.
     pub holder: String,
     pub duration: Option<Duration>,
@@ -28,7 +28,7 @@ pub struct LeaseRecord {
 
 impl LeaseRecord {
     /// The lock is left out, since admission may strip the annotation that names it.
-    pub fn is_write_of(&self, sent: &Self) -> bool {
+    pub(crate) fn is_write_of(&self, sent: &Self) -> bool {
         let without_lock = |record: &Self| Self {
             lock: None,
             ..record.clone()
@@ -38,7 +38,7 @@ impl LeaseRecord {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stored {
+pub(crate) struct Stored {
     pub record: LeaseRecord,
     pub version: Version,
 }

@@ -71,7 +71,7 @@ pub(super) struct TermIssuer(Option<watch::Sender<Option<Instant>>>);
 impl TermIssuer {
     /// Takes the time until which the Lease is ours, if it is. Returns the Term that begins now,
     /// if one does.
-    pub fn follow(&mut self, deadline: Option<Instant>) -> Option<Term> {
+    pub(crate) fn follow(&mut self, deadline: Option<Instant>) -> Option<Term> {
         let deadline = deadline.filter(|deadline| Instant::now() < *deadline);
         let has_lapsed = |current: &watch::Sender<_>| Term(current.subscribe()).check().is_err();
         if deadline.is_none() || self.0.as_ref().is_some_and(has_lapsed) {
@@ -87,7 +87,7 @@ impl TermIssuer {
     }
 
     /// For a replica that runs without `--leader-election`.
-    pub fn unlimited(&mut self) -> Term {
+    pub(crate) fn unlimited(&mut self) -> Term {
         self.begin(None)
     }
 

@@ -3,7 +3,7 @@
 
 mod queue;
 
-pub use queue::MAX_QUEUED_EVENTS;
+pub(crate) use queue::MAX_QUEUED_EVENTS;
 
 use crate::{
     k8s::{
@@ -37,7 +37,7 @@ const MAX_TRIES: u32 = 12;
 const HEAD_START: Duration = Duration::from_millis(25);
 
 /// One Term's events.
-pub struct Events {
+pub(crate) struct Events {
     queue: Mutex<Queue>,
     changed: Notify,
     /// A loss has been logged, and no event has been sent since.
@@ -48,7 +48,7 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn new(metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(metrics: Arc<Metrics>) -> Self {
         Self {
             queue: Mutex::default(),
             changed: Notify::new(),
@@ -58,7 +58,7 @@ impl Events {
         }
     }
 
-    pub fn publish(&self, subject: InvolvedObject, notice: Notice) {
+    pub(crate) fn publish(&self, subject: InvolvedObject, notice: Notice) {
         let mut queue = self.queue.lock();
         if !queue.push(subject, notice, Timestamp::now()) {
             self.metrics.events_dropped(DropReason::QueueFull, 1);
@@ -71,13 +71,13 @@ impl Events {
         self.changed.notify_waiters();
     }
 
-    pub async fn flushed(&self) {
+    pub(crate) async fn flushed(&self) {
         self.is_flushing.store(true, Ordering::Relaxed);
         self.until(|queue| (queue.len() == 0).then_some(())).await;
     }
 
     /// Sends events until the Term ends.
-    pub async fn deliver(&self, client: &Client, term: &Term) {
+    pub(crate) async fn deliver(&self, client: &Client, term: &Term) {
         let deliver = |priority| self.deliver_at(priority, client, term);
         futures::future::join(
             deliver(Priority::FirstWarning),

@@ -6,10 +6,10 @@ use std::collections::{HashMap, VecDeque};
 use tokio::time::Instant;
 
 /// Events that may wait for the rate limit. As many sent ones are remembered, or up to twice that.
-pub const MAX_QUEUED_EVENTS: usize = 10_000;
+pub(crate) const MAX_QUEUED_EVENTS: usize = 10_000;
 
 #[derive(Clone)]
-pub struct Event {
+pub(crate) struct Event {
     pub subject: InvolvedObject,
     pub notice: Notice,
     /// It is unique, and completes the event's name. So a repeated request makes no second event.
@@ -22,7 +22,7 @@ pub struct Event {
 }
 
 #[derive(Default)]
-pub struct Queue {
+pub(crate) struct Queue {
     /// A repeat of one of these only raises its count.
     waiting: HashMap<Fingerprint, Box<Event>>,
     first_warnings: VecDeque<Fingerprint>,
@@ -36,12 +36,12 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.waiting.len()
     }
 
     /// Returns false if an event was lost: this one, or a less important one to make room for it.
-    pub fn push(&mut self, subject: InvolvedObject, notice: Notice, now: Timestamp) -> bool {
+    pub(crate) fn push(&mut self, subject: InvolvedObject, notice: Notice, now: Timestamp) -> bool {
         let key = Fingerprint::of((&subject, &notice));
         self.newest = now.max(
             self.newest
@@ -80,7 +80,7 @@ impl Queue {
     }
 
     /// The next event to send at this priority.
-    pub fn front(&self, priority: Priority) -> Option<Event> {
+    pub(crate) fn front(&self, priority: Priority) -> Option<Event> {
         let order = if priority == Priority::FirstWarning {
             &self.first_warnings
         } else {
@@ -92,7 +92,7 @@ impl Queue {
     }
 
     /// Takes out the event that [`Self::front`] gave as `sent`.
-    pub fn pop(&mut self, priority: Priority, sent: &Event, was_stored: bool) {
+    pub(crate) fn pop(&mut self, priority: Priority, sent: &Event, was_stored: bool) {
         let order = if priority == Priority::FirstWarning {
             &mut self.first_warnings
         } else {

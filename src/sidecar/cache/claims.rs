@@ -18,7 +18,7 @@ use std::{borrow::Cow, ops::Deref, sync::Arc};
 /// A claim as kube-runtime sees it. Its name in the store is its UID, so that a claim that is
 /// created again under the same name is another object.
 #[derive(Clone, Debug, serde::Deserialize)]
-pub struct CachedClaim {
+pub(crate) struct CachedClaim {
     metadata: ObjectMeta,
     #[serde(skip)]
     claim: Claim,
@@ -35,7 +35,7 @@ struct Origin {
 }
 
 impl CachedClaim {
-    pub fn reference(uid: &Uid) -> ObjectRef<Self> {
+    pub(crate) fn reference(uid: &Uid) -> ObjectRef<Self> {
         ObjectRef::new(uid.as_str())
     }
 
@@ -81,14 +81,14 @@ impl Resource for CachedClaim {
     }
 }
 
-pub struct Claims {
+pub(crate) struct Claims {
     writer: Writer<CachedClaim>,
     store: Store<CachedClaim>,
     lists: u32,
 }
 
 impl Claims {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let (store, mut writer) = kube_runtime::reflector::store();
         // No Term begins before the first list has ended, so the store need not hold one back.
         writer.apply_watcher_event(&Event::InitDone);
@@ -99,22 +99,22 @@ impl Claims {
         }
     }
 
-    pub fn store(&self) -> Store<CachedClaim> {
+    pub(crate) fn store(&self) -> Store<CachedClaim> {
         self.store.clone()
     }
 
-    pub fn get(&self, uid: &Uid) -> Option<Arc<CachedClaim>> {
+    pub(crate) fn get(&self, uid: &Uid) -> Option<Arc<CachedClaim>> {
         self.store.get(&CachedClaim::reference(uid))
     }
 
-    pub fn all(&self) -> Vec<Arc<CachedClaim>> {
+    pub(crate) fn all(&self) -> Vec<Arc<CachedClaim>> {
         self.store.state()
     }
 
     /// Takes a claim from a list or a watch, unless a reply has overtaken it.
     /// An entry from before the latest list is replaced even by a lower version,
     /// since the API server may have been restored from a backup.
-    pub fn apply(&mut self, claim: Claim) -> Uid {
+    pub(crate) fn apply(&mut self, claim: Claim) -> Uid {
         let uid = claim.uid.clone();
         if self
             .get(&uid)
@@ -126,7 +126,7 @@ impl Claims {
     }
 
     /// Takes the reply to a request that was made when the claim was at `basis`.
-    pub fn reply(&mut self, basis: Version, claim: Claim) {
+    pub(crate) fn reply(&mut self, basis: Version, claim: Claim) {
         let Some(old) = self.get(&claim.uid).filter(|old| !old.deleted) else {
             return;
         };
@@ -135,7 +135,7 @@ impl Claims {
         }
     }
 
-    pub fn mark_deleted(&mut self, uid: &Uid) {
+    pub(crate) fn mark_deleted(&mut self, uid: &Uid) {
         if let Some(old) = self.get(uid) {
             self.put(
                 Claim {
@@ -147,14 +147,14 @@ impl Claims {
         }
     }
 
-    pub fn remove(&mut self, uid: &Uid) -> Option<Arc<CachedClaim>> {
+    pub(crate) fn remove(&mut self, uid: &Uid) -> Option<Arc<CachedClaim>> {
         let old = self.get(uid)?;
         self.writer
             .apply_watcher_event(&Event::Delete((*old).clone()));
         Some(old)
     }
 
-    pub fn begin_list(&mut self) {
+    pub(crate) fn begin_list(&mut self) {
         self.lists = self.lists.wrapping_add(1);
     }
 

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-pub const ABSENT: &str = "the cluster does not serve the VolumeAttributesClass API";
+pub(crate) const ABSENT: &str = "the cluster does not serve the VolumeAttributesClass API";
 /// While the API is absent or forbidden.
 const LOOK_AGAIN: Backoff = Backoff {
     start: Duration::from_secs(1),

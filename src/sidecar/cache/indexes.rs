@@ -69,7 +69,7 @@ impl Index<Option<Volume>> for Cache {
 }
 
 /// The cache's pods of one namespace, or of all.
-pub struct PodsOf<'a>(pub &'a mut Cache, pub &'a Option<String>);
+pub(crate) struct PodsOf<'a>(pub &'a mut Cache, pub &'a Option<String>);
 
 impl PodsOf<'_> {
     fn pods(&mut self) -> &mut Pods {

@@ -2,7 +2,7 @@
 //! A standby keeps it warm, so that a handover lists nothing.
 
 mod claims;
-pub mod classes;
+pub(crate) mod classes;
 mod indexes;
 mod owed;
 mod pod_watches;
@@ -10,9 +10,9 @@ mod pods;
 mod volumes;
 mod watches;
 
-pub use claims::CachedClaim;
-pub use pod_watches::PodWatches;
-pub use watches::Watches;
+pub(crate) use claims::CachedClaim;
+pub(crate) use pod_watches::PodWatches;
+pub(crate) use watches::Watches;
 
 use crate::{
     model::{
@@ -30,9 +30,9 @@ use std::{collections::HashMap, sync::Arc};
 use tokio::time::Instant;
 use volumes::Volumes;
 
-pub type SharedCache = Arc<Mutex<Cache>>;
+pub(crate) type SharedCache = Arc<Mutex<Cache>>;
 
-pub struct Cache {
+pub(crate) struct Cache {
     scope: Scope,
     claims: Claims,
     volumes: Volumes,
@@ -54,7 +54,7 @@ struct Pods {
 }
 
 impl Cache {
-    pub fn new(scope: Scope) -> Self {
+    pub(crate) fn new(scope: Scope) -> Self {
         Self {
             classes: if scope.classes {
                 AttributesClasses::Listing
@@ -72,7 +72,7 @@ impl Cache {
         }
     }
 
-    pub fn store(&self) -> Store<CachedClaim> {
+    pub(crate) fn store(&self) -> Store<CachedClaim> {
         self.claims.store()
     }
 
@@ -80,18 +80,18 @@ impl Cache {
     ///
     /// While there is a subscriber, a claim leaves the store only by [`Self::release`], even once
     /// it is deleted. So a claim with an unrecorded answer can still be reconciled.
-    pub fn subscribe(&mut self, subscriber: mpsc::UnboundedSender<Uid>) {
+    pub(crate) fn subscribe(&mut self, subscriber: mpsc::UnboundedSender<Uid>) {
         self.subscriber = Some(subscriber);
         self.trigger_all();
     }
 
-    pub fn unsubscribe(&mut self) {
+    pub(crate) fn unsubscribe(&mut self) {
         self.subscriber = None;
         self.trigger_where(|_| true);
     }
 
     /// The subscriber has nothing in hand for this claim. Returns whether it has left the store.
-    pub fn release(&mut self, uid: &Uid) -> bool {
+    pub(crate) fn release(&mut self, uid: &Uid) -> bool {
         // If it left before the watch caught up, an older event would bring it back with old work.
         let stays = |claim: Arc<CachedClaim>| self.has_work(&claim) || claim.is_ahead_of_watch();
         let leaves = !self.claims.get(uid).is_some_and(stays);
@@ -101,28 +101,33 @@ impl Cache {
         leaves
     }
 
-    pub fn trigger_all(&mut self) {
+    pub(crate) fn trigger_all(&mut self) {
         for volume in self.volumes.with_pre_resize() {
             self.volume_changed(&volume);
         }
         self.trigger_where(|_| true);
     }
 
-    pub fn claim(&self, uid: &Uid) -> Option<Arc<CachedClaim>> {
+    pub(crate) fn claim(&self, uid: &Uid) -> Option<Arc<CachedClaim>> {
         self.claims.get(uid)
     }
 
     /// The claim's volume, if the claim is ours for either operation.
-    pub fn volume_of(&self, claim: &Claim) -> Option<Volume> {
+    pub(crate) fn volume_of(&self, claim: &Claim) -> Option<Volume> {
         let serves = |volume: &Volume| Operation::BOTH.iter().any(|it| volume.serves(claim, *it));
         self.volumes.get(&claim.volume).filter(serves)
     }
 
-    pub fn class_version(&self) -> &'static str {
+    pub(crate) fn class_version(&self) -> &'static str {
         self.class_version
     }
 
-    pub fn view<'a>(&'a self, rules: &'a Rules, claim: &'a Claim, volume: &'a Volume) -> View<'a> {
+    pub(crate) fn view<'a>(
+        &'a self,
+        rules: &'a Rules,
+        claim: &'a Claim,
+        volume: &'a Volume,
+    ) -> View<'a> {
         let pods = self
             .pods
             .get(&None)
@@ -143,7 +148,7 @@ impl Cache {
     }
 
     /// Takes in the reply to a read or write of `basis`. `None` is "not found".
-    pub fn claim_reply(&mut self, basis: &Claim, reply: Option<Claim>) {
+    pub(crate) fn claim_reply(&mut self, basis: &Claim, reply: Option<Claim>) {
         match reply.filter(|reply| reply.uid == basis.uid) {
             Some(claim) => self.claims.reply(basis.version, claim),
             None => self.claims.mark_deleted(&basis.uid),
@@ -152,7 +157,7 @@ impl Cache {
 
     /// Takes in the reply to a read or write of `basis`. It adds no volume, since the watch may
     /// have reported a deletion in the meantime.
-    pub fn volume_reply(&mut self, basis: &Volume, reply: Option<Volume>) {
+    pub(crate) fn volume_reply(&mut self, basis: &Volume, reply: Option<Volume>) {
         let Some(cached) = self.volumes.version(&basis.name) else {
             return;
         };
@@ -161,7 +166,7 @@ impl Cache {
         }
     }
 
-    pub fn set_classes(&mut self, classes: AttributesClasses) {
+    pub(crate) fn set_classes(&mut self, classes: AttributesClasses) {
         if self.classes != classes {
             self.classes = classes;
             self.trigger_where(|claim| claim.named_classes().next().is_some());
@@ -169,7 +174,7 @@ impl Cache {
     }
 
     /// Adds, replaces or removes one class.
-    pub fn set_class(&mut self, name: &str, class: Option<AttributesClass>) {
+    pub(crate) fn set_class(&mut self, name: &str, class: Option<AttributesClass>) {
         if let AttributesClasses::Known(known) = &mut self.classes {
             match class {
                 Some(class) => known.insert(name.into(), Arc::new(class)),

@@ -7,7 +7,7 @@ use tracing::warn;
 
 /// By claim. An entry lasts until its claim has no more work.
 #[derive(Default)]
-pub struct OwedNodeSteps(HashMap<Uid, Owed>);
+pub(crate) struct OwedNodeSteps(HashMap<Uid, Owed>);
 
 struct Owed {
     volume: Uid,
@@ -16,18 +16,18 @@ struct Owed {
 }
 
 impl OwedNodeSteps {
-    pub fn insert(&mut self, claim: &Claim, volume: &Volume, target: Quantity) {
+    pub(crate) fn insert(&mut self, claim: &Claim, volume: &Volume, target: Quantity) {
         let volume = volume.uid.clone();
         self.0.insert(claim.uid.clone(), Owed { volume, target });
     }
 
-    pub fn contains(&self, claim: &Claim, volume: &Volume) -> bool {
+    pub(crate) fn contains(&self, claim: &Claim, volume: &Volume) -> bool {
         let owed = self.0.get(&claim.uid);
         owed.is_some_and(|it| it.volume == volume.uid && claim.resize.capacity < it.target)
     }
 
     /// For a claim that has no more work.
-    pub fn remove(&mut self, claim: &Claim) {
+    pub(crate) fn remove(&mut self, claim: &Claim) {
         if self.0.remove(&claim.uid).is_some() && claim.resize.node_expansion_not_required {
             warn!(
                 claim = %claim.key,

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 /// Past this many namespaces, one watch of the whole cluster takes the place of theirs.
 const MAX_NAMESPACES: usize = 16;
 
-pub struct PodWatches {
+pub(crate) struct PodWatches {
     client: Client,
     cache: SharedCache,
     /// The claims that are blocked, by namespace.
@@ -21,7 +21,7 @@ pub struct PodWatches {
 }
 
 impl PodWatches {
-    pub fn new(client: &Client, cache: &SharedCache) -> Self {
+    pub(crate) fn new(client: &Client, cache: &SharedCache) -> Self {
         Self {
             client: client.clone(),
             cache: cache.clone(),
@@ -30,7 +30,7 @@ impl PodWatches {
         }
     }
 
-    pub fn set(&mut self, claim: &Claim, is_in_use: bool) {
+    pub(crate) fn set(&mut self, claim: &Claim, is_in_use: bool) {
         let namespace = claim.key.namespace();
         let before = self.blocked.len();
         if is_in_use {
@@ -51,7 +51,7 @@ impl PodWatches {
     }
 
     /// Stops all watches, and forgets their pods.
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         self.blocked.clear();
         self.adjust();
     }

@@ -12,7 +12,7 @@ use std::{
 const SEPARATOR: char = '\0';
 
 #[derive(Default)]
-pub struct Volumes {
+pub(crate) struct Volumes {
     records: HashSet<Record>,
     /// Volumes with their own names blanked. Most clusters have only a few different ones.
     shapes: HashSet<Arc<Volume>>,
@@ -30,21 +30,21 @@ struct Record {
 }
 
 impl Volumes {
-    pub fn get(&self, name: &str) -> Option<Volume> {
+    pub(crate) fn get(&self, name: &str) -> Option<Volume> {
         self.records.get(name).map(Record::unpack)
     }
 
-    pub fn version(&self, name: &str) -> Option<Version> {
+    pub(crate) fn version(&self, name: &str) -> Option<Version> {
         self.records.get(name).map(|record| record.version)
     }
 
-    pub fn has_pre_resize(&self, name: &str) -> bool {
+    pub(crate) fn has_pre_resize(&self, name: &str) -> bool {
         self.records
             .get(name)
             .is_some_and(|record| record.shape.pre_resize)
     }
 
-    pub fn with_pre_resize(&self) -> Vec<Volume> {
+    pub(crate) fn with_pre_resize(&self) -> Vec<Volume> {
         let mut volumes: Vec<_> = self
             .records
             .iter()
@@ -57,14 +57,14 @@ impl Volumes {
 
     /// Whether a reply has overtaken the watch. An entry from before the latest list is
     /// replaced even by a lower version, since the API server may have been restored from a backup.
-    pub fn is_newer_than(&self, name: &str, version: Version) -> bool {
+    pub(crate) fn is_newer_than(&self, name: &str, version: Version) -> bool {
         self.records
             .get(name)
             .is_some_and(|record| record.list == self.lists && record.version > version)
     }
 
     /// Adds, replaces or removes a volume. Returns the old one.
-    pub fn replace(&mut self, name: &str, volume: Option<Volume>) -> Option<Volume> {
+    pub(crate) fn replace(&mut self, name: &str, volume: Option<Volume>) -> Option<Volume> {
         let old = self.records.take(name);
         if let Some(volume) = volume {
             let record = self.pack(volume);
@@ -77,11 +77,11 @@ impl Volumes {
         Some(old.unpack())
     }
 
-    pub fn begin_list(&mut self) {
+    pub(crate) fn begin_list(&mut self) {
         self.lists = self.lists.wrapping_add(1);
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.records.iter().map(Record::name)
     }
 

@@ -32,7 +32,7 @@ const NODE_POLL: Duration = Duration::from_secs(60);
 const CLASS_PATIENCE: Duration = Duration::from_secs(2);
 
 /// They stop when this is dropped.
-pub struct Watches {
+pub(crate) struct Watches {
     pub cache: SharedCache,
     /// One for each watch that work needs, cancelled once it has listed.
     listed: Vec<CancellationToken>,
@@ -41,7 +41,7 @@ pub struct Watches {
 }
 
 impl Watches {
-    pub fn start(
+    pub(crate) fn start(
         client: &Client,
         health: &Arc<Health>,
         scope: &Scope,
@@ -89,7 +89,7 @@ impl Watches {
     }
 
     /// Resolves once the cache holds enough to work from.
-    pub async fn synced(&self) {
+    pub(crate) async fn synced(&self) {
         for listed in &self.listed {
             listed.cancelled().await;
         }

@@ -14,7 +14,7 @@ use std::{collections::HashMap, sync::Arc};
 use tokio::time::Instant;
 use tracing::{Instrument, debug};
 
-pub fn start(
+pub(crate) fn start(
     context: &Arc<Context>,
     claim: Arc<CachedClaim>,
     volume: Box<Volume>,

@@ -21,7 +21,7 @@ use tokio::{sync::oneshot, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
-pub struct Context {
+pub(crate) struct Context {
     pub resizer: Resizer,
     pub term: Term,
     pub events: Events,
@@ -70,7 +70,7 @@ struct QueuedRequest {
 }
 
 /// Cancels the Term's calls and watches when dropped.
-pub struct Running<'a>(&'a Context);
+pub(crate) struct Running<'a>(&'a Context);
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
@@ -83,7 +83,7 @@ impl Drop for Running<'_> {
 }
 
 impl Context {
-    pub fn new(resizer: Resizer, term: Term, trigger: mpsc::UnboundedSender<Uid>) -> Self {
+    pub(crate) fn new(resizer: Resizer, term: Term, trigger: mpsc::UnboundedSender<Uid>) -> Self {
         let Resizer {
             settings,
             client,
@@ -109,26 +109,26 @@ impl Context {
         }
     }
 
-    pub fn start(self: &Arc<Self>) -> Running<'_> {
+    pub(crate) fn start(self: &Arc<Self>) -> Running<'_> {
         self.resizer.metrics.add_sampler(self);
         self.resizer.cache.lock().subscribe(self.trigger.clone());
         Running(self)
     }
 
-    pub fn trigger(&self, claim: &Uid) {
+    pub(crate) fn trigger(&self, claim: &Uid) {
         self.trigger.unbounded_send(claim.clone()).ok();
     }
 
-    pub fn cached_claim(&self, uid: &Uid) -> Option<Arc<CachedClaim>> {
+    pub(crate) fn cached_claim(&self, uid: &Uid) -> Option<Arc<CachedClaim>> {
         self.resizer.cache.lock().claim(uid)
     }
 
     /// `None` if the claim is not ours.
-    pub fn cached_volume(&self, claim: &Claim) -> Option<Box<Volume>> {
+    pub(crate) fn cached_volume(&self, claim: &Claim) -> Option<Box<Volume>> {
         self.resizer.cache.lock().volume_of(claim).map(Box::new)
     }
 
-    pub fn plan(
+    pub(crate) fn plan(
         &self,
         claim: &Claim,
         volume: &Volume,
@@ -145,7 +145,7 @@ impl Context {
     }
 
     /// Changes what this Term remembers of the claim.
-    pub fn update<T>(
+    pub(crate) fn update<T>(
         &self,
         claim: &Claim,
         volume: &Volume,
@@ -159,7 +159,12 @@ impl Context {
 
     /// Tells the claim's state how a request or a call about `volume` has ended, and publishes what
     /// follows from that. The claim may have changed meanwhile.
-    pub fn report(&self, uid: &Uid, volume: &Volume, outcome: impl FnOnce(&mut ClaimState, &View)) {
+    pub(crate) fn report(
+        &self,
+        uid: &Uid,
+        volume: &Volume,
+        outcome: impl FnOnce(&mut ClaimState, &View),
+    ) {
         let is_remembered = self.work.lock().claims.contains_key(uid);
         if is_remembered && let Some(claim) = self.cached_claim(uid) {
             self.update(&claim, volume, outcome);
@@ -169,7 +174,7 @@ impl Context {
 
     /// Returns the priority of each operation that may go on. A claim that gets a worker which this
     /// one gives back is triggered.
-    pub fn take_or_return_workers(
+    pub(crate) fn take_or_return_workers(
         &self,
         claim: &Claim,
         demands: PerOperation<Demand>,
@@ -186,7 +191,7 @@ impl Context {
         admitted
     }
 
-    pub fn watch_pods_while_in_use(&self, claim: &Claim) {
+    pub(crate) fn watch_pods_while_in_use(&self, claim: &Claim) {
         let mut work = self.work.lock();
         let memory = work.entry(claim).state.memory(Operation::Expand);
         let is_in_use = memory.in_use.is_some();
@@ -194,7 +199,7 @@ impl Context {
     }
 
     /// Logs what the claim's state has to say, and publishes it as events.
-    pub fn publish_notices(&self, claim: &Claim, volume: &Volume) {
+    pub(crate) fn publish_notices(&self, claim: &Claim, volume: &Volume) {
         let mut work = self.work.lock();
         let entry = work.entry(claim);
         for notice in entry.state.take_notices() {
@@ -212,7 +217,7 @@ impl Context {
         }
     }
 
-    pub fn forget_if_finished(&self, claim: &Claim) {
+    pub(crate) fn forget_if_finished(&self, claim: &Claim) {
         let is_mid_attempt = self.work.lock().entry(claim).state.is_mid_attempt();
         if !is_mid_attempt && self.resizer.cache.lock().release(&claim.uid) {
             self.forget(claim);
@@ -220,7 +225,7 @@ impl Context {
     }
 
     /// For a claim that is not ours, or no longer is.
-    pub fn forget_unless_calling(&self, claim: &Claim) {
+    pub(crate) fn forget_unless_calling(&self, claim: &Claim) {
         if !self.work.lock().entry(claim).state.is_calling() {
             self.resizer.cache.lock().release(&claim.uid);
             self.forget(claim);
@@ -235,7 +240,7 @@ impl Context {
     }
 
     /// A permit for the claim's next request, if its turn has come or nobody is ahead of it.
-    pub fn take_permit(&self, claim: &Claim, priority: Priority) -> Option<Permit> {
+    pub(crate) fn take_permit(&self, claim: &Claim, priority: Priority) -> Option<Permit> {
         let mut work = self.work.lock();
         let entry = work.entry(claim);
         let granted = entry
@@ -252,7 +257,7 @@ impl Context {
     }
 
     /// The claim is triggered in its turn, so that its request is based on the newest cache.
-    pub fn queue_for_permit(&self, claim: &Claim, priority: Priority) {
+    pub(crate) fn queue_for_permit(&self, claim: &Claim, priority: Priority) {
         let mut work = self.work.lock();
         let entry = work.entry(claim);
         if entry.is_queued_at(priority) {
@@ -273,24 +278,24 @@ impl Context {
         });
     }
 
-    pub fn leave_permit_queue(&self, claim: &Claim) {
+    pub(crate) fn leave_permit_queue(&self, claim: &Claim) {
         self.work.lock().entry(claim).queued = None;
     }
 
     /// Runs driver calls until they end, or the Term does.
-    pub fn spawn(&self, calls: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn(&self, calls: impl Future<Output = ()> + Send + 'static) {
         let running = &mut self.work.lock().calls;
         while running.try_join_next().is_some() {}
         running.spawn(calls);
     }
 
-    pub fn stop_starting(&self) {
+    pub(crate) fn stop_starting(&self) {
         for claim in self.work.lock().workers.close() {
             self.trigger(&claim);
         }
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         let work = self.work.lock();
         work.workers.is_idle()
             && !work

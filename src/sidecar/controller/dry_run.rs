@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 impl Resizer {
     /// Runs until `stop`.
-    pub async fn dry_run(&self, stop: impl Future) {
+    pub(crate) async fn dry_run(&self, stop: impl Future) {
         info!(driver = %self.driver.info.name, "Dry run: watching PVCs, and changing nothing");
         let Self {
             driver,

@@ -17,7 +17,7 @@ use strum::VariantArray;
 use tokio::time::Instant;
 
 /// One driver's series.
-pub struct ControllerMetrics {
+pub(crate) struct ControllerMetrics {
     conflicts: IntCounter,
     stalls: IntCounter,
     resize_seconds: Histogram,
@@ -28,7 +28,7 @@ pub struct ControllerMetrics {
 }
 
 #[derive(Default)]
-pub struct ClaimTimes {
+pub(crate) struct ClaimTimes {
     /// What it is doing, and since when.
     activity: Option<(Activity, Instant)>,
     /// When this Term first worked on the request that the driver has yet to meet.
@@ -36,7 +36,7 @@ pub struct ClaimTimes {
 }
 
 /// Makes a driver's series exist, on a standby too, for as long as the result is kept.
-pub fn declare(metrics: &Metrics, driver: &Arc<str>) -> Arc<impl Sampler + use<>> {
+pub(crate) fn declare(metrics: &Metrics, driver: &Arc<str>) -> Arc<impl Sampler + use<>> {
     ControllerMetrics::new(metrics, driver);
     let driver = driver.clone();
     let empty_queue =
@@ -50,7 +50,7 @@ fn queue_name(driver: &str) -> [String; 1] {
 }
 
 impl ControllerMetrics {
-    pub fn new(metrics: &Metrics, driver: &str) -> Self {
+    pub(crate) fn new(metrics: &Metrics, driver: &str) -> Self {
         let queue = queue_name(driver);
         Self {
             conflicts: metrics.conflicts.with_label_values(&[driver]),
@@ -63,22 +63,22 @@ impl ControllerMetrics {
         }
     }
 
-    pub fn request_error(&self, request_error: &RequestError) {
+    pub(crate) fn request_error(&self, request_error: &RequestError) {
         match request_error {
             RequestError::Conflict(..) => self.conflicts.inc(),
             RequestError::Delayed(..) | RequestError::Refused(_) => self.retries.inc(),
         }
     }
 
-    pub fn stalled(&self, is_reported: bool) {
+    pub(crate) fn stalled(&self, is_reported: bool) {
         self.stalls.inc_by(is_reported.into());
     }
 
-    pub fn answered(&self, answer: &Answer) {
+    pub(crate) fn answered(&self, answer: &Answer) {
         self.retries.inc_by(answer.failure_kind().is_some().into());
     }
 
-    pub fn told(&self, times: &mut ClaimTimes, reason: Reason) {
+    pub(crate) fn told(&self, times: &mut ClaimTimes, reason: Reason) {
         let is_resized = matches!(
             reason,
             Reason::FileSystemResizeRequired | Reason::VolumeResizeSuccessful
@@ -89,7 +89,7 @@ impl ControllerMetrics {
         }
     }
 
-    pub fn track(
+    pub(crate) fn track(
         &self,
         times: &mut ClaimTimes,
         activity: Option<Activity>,
@@ -119,7 +119,7 @@ impl ControllerMetrics {
     }
 }
 
-pub fn sample_queue<'a>(
+pub(crate) fn sample_queue<'a>(
     metrics: &Metrics,
     driver: &str,
     claims: impl Iterator<Item = &'a ClaimTimes>,
@@ -145,7 +145,7 @@ pub fn sample_queue<'a>(
 }
 
 /// Counts the claims whose last call failed, by cause. A claim counts through its whole back-off.
-pub fn sample_failures<'a>(
+pub(crate) fn sample_failures<'a>(
     metrics: &Metrics,
     driver: &str,
     claims: impl Iterator<Item = &'a ClaimState>,
@@ -165,7 +165,7 @@ pub fn sample_failures<'a>(
 }
 
 /// Counts the unfinished claims by stage.
-pub fn sample_claims(metrics: &Metrics, driver: &str, cache: &Cache, rules: &Rules) {
+pub(crate) fn sample_claims(metrics: &Metrics, driver: &str, cache: &Cache, rules: &Rules) {
     let gauges = |operation: Operation, stage: Stage| {
         let labels = [driver, operation.as_str(), stage.as_str()];
         (

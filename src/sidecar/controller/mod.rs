@@ -9,7 +9,7 @@ mod reconcile;
 mod workers;
 mod writer;
 
-pub use metrics::declare as declare_metrics;
+pub(crate) use metrics::declare as declare_metrics;
 
 use crate::{
     k8s::{client::Client, election::Elected, events::Events},
@@ -44,7 +44,7 @@ pub struct ControllerSettings {
 
 /// What every Term works with.
 #[derive(Clone)]
-pub struct Resizer {
+pub(crate) struct Resizer {
     pub settings: ControllerSettings,
     pub client: Client,
     pub cache: SharedCache,
@@ -56,7 +56,7 @@ pub struct Resizer {
 
 impl Resizer {
     /// Works until `stop` gives the time that work in flight may still take. None of that work outlives this future.
-    pub async fn lead(
+    pub(crate) async fn lead(
         &self,
         Elected { term, lease }: Elected,
         stop: impl Future<Output = Duration>,

@@ -13,7 +13,7 @@ fn conditional_on(uid: &Uid, version: Version) -> Value {
 }
 
 /// For the claim's status subresource. `now` is in RFC 3339.
-pub fn claim(claim: &Claim, edit: &ClaimEdit, now: &str) -> Value {
+pub(crate) fn claim(claim: &Claim, edit: &ClaimEdit, now: &str) -> Value {
     let mut patch = conditional_on(&claim.uid, claim.version);
     let mut conditions = ConditionPatch {
         order: claim.condition_order.clone(),
@@ -32,7 +32,7 @@ pub fn claim(claim: &Claim, edit: &ClaimEdit, now: &str) -> Value {
     patch
 }
 
-pub fn volume(volume: &Volume, edit: &VolumeEdit) -> Value {
+pub(crate) fn volume(volume: &Volume, edit: &VolumeEdit) -> Value {
     let mut patch = conditional_on(&volume.uid, volume.version);
     match edit {
         VolumeEdit::Resize {

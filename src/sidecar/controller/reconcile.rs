@@ -15,7 +15,7 @@ use tracing::{debug, instrument};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
-pub struct RequestFailed {
+pub(crate) struct RequestFailed {
     request: Box<PlannedRequest>,
     error: ApiError,
 }
@@ -23,7 +23,7 @@ pub struct RequestFailed {
 /// Takes every step that can be taken now. It waits only for the API server's replies: a worker,
 /// a permit and a driver's answer each trigger the claim again when they come.
 #[instrument(skip_all, fields(claim = %triggered.key))]
-pub async fn reconcile(
+pub(crate) async fn reconcile(
     triggered: Arc<CachedClaim>,
     context: Arc<Context>,
 ) -> Result<Action, RequestFailed> {
@@ -71,7 +71,7 @@ pub async fn reconcile(
 
 /// Notes the failure, and reconciles again at once. Any back-off is kept in the claim's state,
 /// because a trigger would cut a delay short, and the other operation may have work to do.
-pub fn error_policy(
+pub(crate) fn error_policy(
     claim: Arc<CachedClaim>,
     failed: &RequestFailed,
     context: Arc<Context>,

@@ -12,7 +12,7 @@ use crate::{
 use std::collections::{BTreeMap, HashMap};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Activity {
+pub(crate) enum Activity {
     Queued,
     Working,
 }
@@ -34,7 +34,7 @@ struct Worker {
 }
 
 #[derive(Debug, Default)]
-pub struct Workers {
+pub(crate) struct Workers {
     size: usize,
     busy: PerOperation<HashMap<Uid, Worker>>,
     waiting: HashMap<Uid, (Wanted, Place)>,
@@ -47,7 +47,7 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(size: usize) -> Self {
+    pub(crate) fn new(size: usize) -> Self {
         Self {
             size,
             ..Self::default()
@@ -56,7 +56,7 @@ impl Workers {
 
     /// Takes, keeps, waits for or gives back the claim's workers. Returns the priority of each
     /// operation that may go on.
-    pub fn admit(
+    pub(crate) fn admit(
         &mut self,
         claim: &Uid,
         demands: PerOperation<Demand>,
@@ -108,11 +108,11 @@ impl Workers {
         })
     }
 
-    pub fn take_promoted(&mut self) -> Vec<Uid> {
+    pub(crate) fn take_promoted(&mut self) -> Vec<Uid> {
         std::mem::take(&mut self.promoted)
     }
 
-    pub fn activity(&self, claim: &Uid) -> Option<Activity> {
+    pub(crate) fn activity(&self, claim: &Uid) -> Option<Activity> {
         let is_working = self.busy.values().any(|busy| busy.contains_key(claim));
         self.waiting
             .get(claim)
@@ -121,7 +121,7 @@ impl Workers {
     }
 
     /// No attempt starts after this. Returns the claims that have workers to give back.
-    pub fn close(&mut self) -> Vec<Uid> {
+    pub(crate) fn close(&mut self) -> Vec<Uid> {
         *self = Self {
             busy: std::mem::take(&mut self.busy),
             is_closed: true,
@@ -134,7 +134,7 @@ impl Workers {
             .collect()
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.busy.values().all(HashMap::is_empty)
     }
 

@@ -14,7 +14,7 @@ use tracing::trace;
 /// The claim's expansion waits while its class is looked for, so the search is cut short.
 const FIND_CLASS_LIMIT: Duration = Duration::from_secs(5);
 
-pub async fn send(
+pub(crate) async fn send(
     context: &Context,
     permit: Permit,
     claim: &Claim,
@@ -75,7 +75,7 @@ pub async fn send(
 }
 
 /// What the step does to a claim, for the message of its failure.
-pub fn describe(step: &ApiStep) -> &'static str {
+pub(crate) fn describe(step: &ApiStep) -> &'static str {
     match step {
         ApiStep::ReadClaim => "reading",
         ApiStep::ReadVolume => "reading the volume of",

@@ -21,7 +21,7 @@ const EXPAND: &str = "/csi.v1.Controller/ControllerExpandVolume";
 const MODIFY: &str = "/csi.v1.Controller/ControllerModifyVolume";
 
 impl Driver {
-    pub async fn expand(
+    pub(crate) async fn expand(
         &self,
         term: &Term,
         volume: &Volume,
@@ -52,7 +52,7 @@ impl Driver {
         })
     }
 
-    pub async fn modify(
+    pub(crate) async fn modify(
         &self,
         term: &Term,
         volume: &Volume,

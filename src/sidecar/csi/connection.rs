@@ -43,7 +43,7 @@ pub struct Connection {
 
 /// What a call needs beside its message.
 #[derive(Clone, Copy)]
-pub struct CallOptions<'a> {
+pub(crate) struct CallOptions<'a> {
     pub method: &'static str,
     pub limit: Duration,
     /// What the message of a failure must not repeat.

@@ -29,7 +29,7 @@ pub struct DriverInfo {
 
 impl DriverInfo {
     /// Stands for a driver that cannot be asked. It is taken to do everything.
-    pub fn assumed() -> Self {
+    pub(crate) fn assumed() -> Self {
         Self {
             name: "unknown-driver".into(),
             version: String::new(),
@@ -41,7 +41,7 @@ impl DriverInfo {
     }
 
     /// Why a resizer is of no use to this driver, if it is not.
-    pub fn useless(&self) -> Option<String> {
+    pub(crate) fn useless(&self) -> Option<String> {
         let lack = "it reports no EXPAND_VOLUME or MODIFY_VOLUME capability";
         let why = format!(
             "CSI driver {} can neither expand nor modify volumes: {lack}",
@@ -52,7 +52,7 @@ impl DriverInfo {
 }
 
 #[derive(Clone)]
-pub struct Driver {
+pub(crate) struct Driver {
     pub info: DriverInfo,
     pub(super) connection: Connection,
     /// How long its first Probe took.
@@ -62,7 +62,7 @@ pub struct Driver {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum HandshakeError {
+pub(crate) enum HandshakeError {
     #[error("{0}: {1}")]
     Call(&'static str, Failure),
     #[error("it says that it is not ready")]
@@ -73,7 +73,7 @@ pub enum HandshakeError {
 
 impl Driver {
     /// `limit` is the deadline of each call.
-    pub async fn handshake(
+    pub(crate) async fn handshake(
         connection: Connection,
         limit: Duration,
     ) -> Result<Self, HandshakeError> {

@@ -11,7 +11,7 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(40);
 
 impl Driver {
     /// Resolves, with what happened, once the driver is of no more use on this connection.
-    pub async fn lost(&self) -> String {
+    pub(crate) async fn lost(&self) -> String {
         match self.connection.lost.run_until_cancelled(self.hung()).await {
             Some(limit) => {
                 format!("the CSI driver has answered nothing, not even Probe, for {limit:?}")

@@ -7,7 +7,7 @@ mod liveness;
 mod status;
 
 pub use connection::{Channel, Connection};
-pub use handshake::{Driver, DriverInfo, HandshakeError};
+pub(crate) use handshake::{Driver, DriverInfo};
 
 mod proto {
     include!(concat!(env!("OUT_DIR"), "/csi.v1.rs"));

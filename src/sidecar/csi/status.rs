@@ -23,20 +23,20 @@ use tower::{BoxError, Service};
 
 /// Carries one call, and records whether the driver sent a failing status.
 #[derive(Clone)]
-pub struct StatusRecorder {
+pub(crate) struct StatusRecorder {
     channel: Channel,
     failed: Arc<AtomicBool>,
 }
 
 impl StatusRecorder {
-    pub fn new(channel: Channel) -> Self {
+    pub(crate) fn new(channel: Channel) -> Self {
         Self {
             channel,
             failed: Arc::default(),
         }
     }
 
-    pub fn driver_failed_it(&self) -> bool {
+    pub(crate) fn driver_failed_it(&self) -> bool {
         self.failed.load(Ordering::Relaxed)
     }
 }
@@ -80,14 +80,14 @@ impl Service<Request<Body>> for StatusRecorder {
     }
 }
 
-pub fn local_cause(status: &tonic::Status) -> String {
+pub(crate) fn local_cause(status: &tonic::Status) -> String {
     let cause = status
         .source()
         .map_or_else(|| status.message().into(), text::causes);
     format!("no usable answer from the driver: {cause}")
 }
 
-pub fn code(code: tonic::Code) -> Code {
+pub(crate) fn code(code: tonic::Code) -> Code {
     let position = usize::try_from(i32::from(code) - 1).ok();
     position
         .and_then(|position| Code::VARIANTS.get(position).copied())

@@ -12,14 +12,14 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub struct Findings {
+pub(crate) struct Findings {
     /// Each has the name of its check, and what that found.
     pub lines: Vec<(Tone, &'static str, String)>,
     pub missing: Vec<Permission>,
 }
 
 impl Findings {
-    pub fn of(settings: &Settings, examination: &Examination) -> Self {
+    pub(crate) fn of(settings: &Settings, examination: &Examination) -> Self {
         let mut findings = Self::default();
         findings.flags(settings);
         let socket = settings.socket.display();

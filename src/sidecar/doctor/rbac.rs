@@ -5,7 +5,7 @@ use serde_json::Value;
 
 /// A role and a binding for each resource, and for each Secret. Their names tell what they grant, so a later paste
 /// replaces no earlier one.
-pub fn manifest(user: &str, missing: &[Permission]) -> String {
+pub(crate) fn manifest(user: &str, missing: &[Permission]) -> String {
     missing
         .chunk_by(|a, b| a.resource == b.resource && a.resource != path::SECRETS)
         .map(|same| grant(user, same))

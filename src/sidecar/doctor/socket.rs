@@ -11,7 +11,7 @@ struct Barrier<'a> {
     mode: u32,
 }
 
-pub fn explain(socket: &Path, error: &io::Error) -> String {
+pub(crate) fn explain(socket: &Path, error: &io::Error) -> String {
     let barrier = |path| {
         let metadata = std::fs::metadata(path).ok()?;
         Some(Barrier {

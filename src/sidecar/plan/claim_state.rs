@@ -13,7 +13,7 @@ use std::time::Instant;
 
 /// What the controller should do now.
 #[derive(Debug)]
-pub enum Plan {
+pub(crate) enum Plan {
     /// Nothing is remembered of a request until it ends, so one that must wait is planned again.
     Request(Box<PlannedRequest>),
     /// Starts these together.
@@ -24,7 +24,7 @@ pub enum Plan {
 
 /// What each operation needs next.
 #[derive(Debug)]
-pub struct Steps {
+pub(crate) struct Steps {
     steps: PerOperation<Step>,
     /// When the first back-off ends.
     wake: Option<Instant>,
@@ -33,7 +33,7 @@ pub struct Steps {
 
 /// One request to the API server.
 #[derive(Clone, Debug, PartialEq)]
-pub enum ApiStep {
+pub(crate) enum ApiStep {
     ReadClaim,
     ReadVolume,
     FindClass(String),
@@ -42,7 +42,7 @@ pub enum ApiStep {
 }
 
 #[derive(Clone, Debug)]
-pub struct PlannedRequest {
+pub(crate) struct PlannedRequest {
     pub step: ApiStep,
     pub priority: Priority,
     /// The step of each operation that it serves.
@@ -54,7 +54,7 @@ pub struct PlannedRequest {
 
 /// Why a request did not succeed, with the text of its cause.
 #[derive(Clone, Debug, PartialEq)]
-pub enum RequestError {
+pub(crate) enum RequestError {
     /// The object has changed or gone, or a quota's has.
     Conflict(String, Pace),
     /// The API server is away or busy. A write may have landed all the same.
@@ -74,7 +74,7 @@ enum Freshness {
 }
 
 #[derive(Debug)]
-pub struct ClaimState {
+pub(crate) struct ClaimState {
     operations: PerOperation<OperationState>,
     claim: Freshness,
     volume: Freshness,
@@ -99,30 +99,30 @@ impl Default for ClaimState {
 }
 
 impl ClaimState {
-    pub fn memory(&self, operation: Operation) -> &Memory {
+    pub(crate) fn memory(&self, operation: Operation) -> &Memory {
         &self.operations[operation].memory
     }
 
-    pub fn is_calling(&self) -> bool {
+    pub(crate) fn is_calling(&self) -> bool {
         self.operations
             .values()
             .any(|state| state.memory.calling.is_some())
     }
 
     /// Whether forgetting it now would lose a driver's answer.
-    pub fn is_mid_attempt(&self) -> bool {
+    pub(crate) fn is_mid_attempt(&self) -> bool {
         self.operations
             .values()
             .any(|state| state.memory.is_mid_attempt())
     }
 
     /// What the claim has yet to be told.
-    pub fn take_notices(&mut self) -> Vec<Notice> {
+    pub(crate) fn take_notices(&mut self) -> Vec<Notice> {
         std::mem::take(&mut self.notices)
     }
 
     /// Takes note of every step that needs no request and no call, and returns what is left.
-    pub fn catch_up(&mut self, view: &View) -> Steps {
+    pub(crate) fn catch_up(&mut self, view: &View) -> Steps {
         let steps = PerOperation::from_fn(|operation| self.next_step(operation, view));
         let idle =
             |operation| self.operations[operation].idle(view, &steps[operation], &mut self.notices);
@@ -136,7 +136,7 @@ impl ClaimState {
     }
 
     /// `admitted` has the priority of each operation that may go on.
-    pub fn plan(
+    pub(crate) fn plan(
         &self,
         view: &View,
         Steps { steps, wake, .. }: Steps,
@@ -173,7 +173,7 @@ impl ClaimState {
     }
 
     /// `view` holds what the API server replied.
-    pub fn succeeded(&mut self, view: &View, mut request: PlannedRequest) {
+    pub(crate) fn succeeded(&mut self, view: &View, mut request: PlannedRequest) {
         match request.step {
             ApiStep::ReadClaim | ApiStep::WriteClaim(_) => self.claim = Freshness::Live,
             ApiStep::ReadVolume | ApiStep::WriteVolume(_) => self.volume = Freshness::Live,
@@ -192,7 +192,7 @@ impl ClaimState {
     }
 
     /// Returns whether a delay has lasted long enough to be reported now.
-    pub fn failed(
+    pub(crate) fn failed(
         &mut self,
         view: &View,
         request: &PlannedRequest,
@@ -225,14 +225,14 @@ impl ClaimState {
         false
     }
 
-    pub fn answered(&mut self, view: &View, answer: Answer) {
+    pub(crate) fn answered(&mut self, view: &View, answer: Answer) {
         self.notices
             .extend(self.operations[answer.operation()].answered(view, answer));
     }
 
     /// The calls that were planned at `planned_at` were not made, because the API server did not
     /// give their Secrets. Returns as [`Self::failed`] does.
-    pub fn postponed(
+    pub(crate) fn postponed(
         &mut self,
         view: &View,
         calls: &[Call],
@@ -305,13 +305,17 @@ impl ClaimState {
     }
 
     /// After a wait, a fresh read no longer counts as live.
-    pub fn waits(&mut self) {
+    pub(crate) fn waits(&mut self) {
         self.claim = self.claim.min(Freshness::Cached);
         self.volume = self.volume.min(Freshness::Cached);
     }
 
     /// Notes that these steps' calls begin, and returns those that must go to the driver.
-    pub fn calls(&mut self, view: &View, mut steps: PerOperation<Option<Step>>) -> Vec<Call> {
+    pub(crate) fn calls(
+        &mut self,
+        view: &View,
+        mut steps: PerOperation<Option<Step>>,
+    ) -> Vec<Call> {
         self.waits();
         let mut calls = Vec::new();
         for operation in Operation::BOTH {

@@ -14,7 +14,7 @@ use crate::model::{
 const NODE_STEP_MESSAGE: &str =
     "Waiting for user to (re-)start a pod to finish file system resize of volume on node.";
 
-pub fn next(view: &View, memory: &Memory) -> Step {
+pub(crate) fn next(view: &View, memory: &Memory) -> Step {
     let View {
         claim,
         volume,
@@ -50,7 +50,7 @@ pub fn next(view: &View, memory: &Memory) -> Step {
 }
 
 /// The text of a `VolumeResizeFailed` event.
-pub fn failure_message(volume: &Volume, cause: &impl std::fmt::Display) -> String {
+pub(crate) fn failure_message(volume: &Volume, cause: &impl std::fmt::Display) -> String {
     format!(
         "resize volume {:?} by resizer {:?} failed: {cause}",
         volume.name, volume.driver
@@ -167,7 +167,7 @@ fn pursue(view: &View, memory: &Memory, target: Quantity) -> Step {
 }
 
 /// What a call depends on. If that changes, neither a back-off nor a pod holds the next one up.
-pub fn inputs(View { claim, volume, .. }: &View) -> Fingerprint {
+pub(crate) fn inputs(View { claim, volume, .. }: &View) -> Fingerprint {
     // A new class can lift a refusal, as when the size needs more IOPS.
     Fingerprint::of((
         claim.request,

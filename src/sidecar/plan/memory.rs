@@ -4,7 +4,7 @@ use crate::model::{Delay, Failure, FailureKind, Fingerprint, Operation, Quantity
 
 /// The default is what a new leader knows: nothing, so work found in progress is uncertain.
 #[derive(Clone, Debug, Default)]
-pub struct Memory {
+pub(crate) struct Memory {
     /// What the call in flight depends on, and the volume that it is about.
     pub calling: Option<(Fingerprint, Uid)>,
     /// An answer that is not on the claim yet, and the volume that it is about.
@@ -28,11 +28,11 @@ pub struct Memory {
 
 impl Memory {
     /// Whether a call is in flight, or its answer is not recorded yet.
-    pub fn is_mid_attempt(&self) -> bool {
+    pub(crate) fn is_mid_attempt(&self) -> bool {
         self.calling.is_some() || self.answer.is_some()
     }
 
-    pub fn holds_success(&self) -> bool {
+    pub(crate) fn holds_success(&self) -> bool {
         self.answer
             .as_ref()
             .is_some_and(|(_, answer)| answer.failure_kind().is_none())
@@ -83,13 +83,13 @@ impl Answer {
         }
     }
 
-    pub fn failure_kind(&self) -> Option<FailureKind> {
+    pub(crate) fn failure_kind(&self) -> Option<FailureKind> {
         self.failure().map(|failure| failure.kind(self.operation()))
     }
 
     /// Keeps the wording of an `earlier` failure that this one only repeats, so that a new request
     /// id makes no new event and no write.
-    pub fn worded_as(&mut self, earlier: &Failure) {
+    pub(crate) fn worded_as(&mut self, earlier: &Failure) {
         let (Self::Expand {
             result: Err(failure),
             ..

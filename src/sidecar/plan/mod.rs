@@ -4,20 +4,23 @@
 //! [`ClaimState`] joins the two steps into a [`Plan`], and learns from how that turned out.
 
 mod claim_state;
-pub mod expand;
+pub(crate) mod expand;
 mod memory;
-pub mod modify;
+pub(crate) mod modify;
 mod operation_state;
 mod preview;
 mod stage;
 mod step;
-pub mod target;
+pub(crate) mod target;
 mod view;
 
-pub use claim_state::{ApiStep, ClaimState, Plan, PlannedRequest, RequestError, Steps};
-pub use memory::{Answer, Grown, Memory};
-pub use operation_state::Demand;
-pub use preview::preview;
-pub use stage::{Assessment, Stage};
-pub use step::{Blocker, Call, Step, Wait};
-pub use view::{Expansion, Placement, Rules, View};
+pub(crate) use claim_state::{ApiStep, ClaimState, Plan, PlannedRequest, RequestError, Steps};
+pub(crate) use memory::Memory;
+pub use memory::{Answer, Grown};
+pub(crate) use operation_state::Demand;
+pub(crate) use preview::preview;
+pub(crate) use stage::{Assessment, Stage};
+pub use step::Call;
+pub(crate) use step::{Blocker, Step, Wait};
+pub use view::Expansion;
+pub(crate) use view::{Placement, Rules, View};

@@ -9,7 +9,7 @@ use crate::model::{
 };
 use std::sync::Arc;
 
-pub fn next(view: &View, memory: &Memory) -> Step {
+pub(crate) fn next(view: &View, memory: &Memory) -> Step {
     let View {
         claim,
         volume,
@@ -57,7 +57,7 @@ pub fn next(view: &View, memory: &Memory) -> Step {
 }
 
 /// The text of a `VolumeModifyFailed` event.
-pub fn failure_message(class: &str, failure: &Failure) -> String {
+pub(crate) fn failure_message(class: &str, failure: &Failure) -> String {
     match failure.kind(Operation::Modify) {
         FailureKind::Uncertain => format!("{failure}. Still modifying to VAC {class}"),
         _ => failure.to_string(),

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 /// What one operation on one claim needs of a worker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Demand {
+pub(crate) enum Demand {
     #[default]
     None,
     /// It has an attempt to begin.
@@ -19,7 +19,7 @@ pub enum Demand {
 }
 
 #[derive(Debug)]
-pub struct OperationState {
+pub(crate) struct OperationState {
     operation: Operation,
     pub memory: Memory,
     trouble: Option<ApiTrouble>,
@@ -38,7 +38,7 @@ struct ApiTrouble {
 }
 
 impl OperationState {
-    pub fn new(operation: Operation) -> Self {
+    pub(crate) fn new(operation: Operation) -> Self {
         Self {
             operation,
             memory: Memory::default(),
@@ -47,7 +47,7 @@ impl OperationState {
         }
     }
 
-    pub fn step(&self, view: &View) -> Step {
+    pub(crate) fn step(&self, view: &View) -> Step {
         let step = Step::next(self.operation, view, &self.memory);
         match self
             .trouble
@@ -58,7 +58,7 @@ impl OperationState {
         }
     }
 
-    pub fn demand(&self, view: &View, step: &Step) -> Demand {
+    pub(crate) fn demand(&self, view: &View, step: &Step) -> Demand {
         let trouble = self.trouble.filter(|it| it.delay.is_for(spec(view.claim)));
         match step {
             Step::Wait(Wait::Driver) => Demand::Finish(Priority::Urgent),
@@ -92,7 +92,12 @@ impl OperationState {
     }
 
     /// Takes note of a step that needs no I/O. Returns when to look again.
-    pub fn idle(&mut self, view: &View, step: &Step, notices: &mut Vec<Notice>) -> Option<Instant> {
+    pub(crate) fn idle(
+        &mut self,
+        view: &View,
+        step: &Step,
+        notices: &mut Vec<Notice>,
+    ) -> Option<Instant> {
         let told = self.told.take();
         match step {
             Step::Done => *self = Self::new(self.operation),
@@ -118,7 +123,7 @@ impl OperationState {
     }
 
     /// Keeps the answer until it is recorded. Returns the Warning for a failure.
-    pub fn answered(&mut self, view: &View, mut answer: Answer) -> Option<Notice> {
+    pub(crate) fn answered(&mut self, view: &View, mut answer: Answer) -> Option<Notice> {
         let (inputs, volume) = self.memory.calling.take()?;
         if let Some(earlier) = &self.memory.failure {
             answer.worded_as(earlier);
@@ -185,7 +190,7 @@ impl OperationState {
 
     /// The step is complete, and `claim` is how the API server has it. Returns what to tell the
     /// claim.
-    pub fn completed(&mut self, step: Step, claim: &Claim) -> Option<Notice> {
+    pub(crate) fn completed(&mut self, step: Step, claim: &Claim) -> Option<Notice> {
         self.trouble = None;
         match step {
             Step::Begin { edit, new_target } => {
@@ -208,7 +213,7 @@ impl OperationState {
 
     /// The API server was away or busy for a request made at `sent`. That is no failure of the
     /// claim's, so there is a Warning only if it lasts.
-    pub fn delayed(
+    pub(crate) fn delayed(
         &mut self,
         view: &View,
         cause: &str,
@@ -225,7 +230,7 @@ impl OperationState {
     }
 
     /// The API server refused. Returns the Warning that says so.
-    pub fn refused(&mut self, view: &View, cause: &str) -> Notice {
+    pub(crate) fn refused(&mut self, view: &View, cause: &str) -> Notice {
         self.back_off(view, view.rules.retry, Pace::default(), view.now)
             .reported = true;
         // A failure that cannot be recorded is dropped, so that the driver is asked again.

@@ -7,7 +7,7 @@ use crate::model::{Operation, VolumeEdit};
 const MOST_STEPS: usize = 8;
 
 /// It follows the real decisions on copies of the claim and the volume, up to the driver's call.
-pub fn preview(operation: Operation, view: &View) -> Vec<String> {
+pub(crate) fn preview(operation: Operation, view: &View) -> Vec<String> {
     let mut claim = view.claim.clone();
     let mut volume = view.volume.clone();
     let mut memory = Memory::default();

@@ -29,7 +29,7 @@ pub enum Stage {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Assessment {
+pub(crate) struct Assessment {
     pub stage: Stage,
     /// The pod or the class that it waits for.
     pub subject: Option<String>,
@@ -50,7 +50,7 @@ impl Stage {
 impl Assessment {
     /// Takes in the latest Warning since the stage began. An uncertain failure, any failure with
     /// recovery turned off, and what only the running resizer can know are told in events alone.
-    pub fn warned(&mut self, operation: Operation, claim: &Claim, warning: String) {
+    pub(crate) fn warned(&mut self, operation: Operation, claim: &Claim, warning: String) {
         let code = wording::codes(&warning).next();
         let (after_failure, cause) = after_failure(operation, code, &warning);
         // Event times are whole seconds, so a driver's failure may be from just before the request
@@ -77,7 +77,7 @@ impl Assessment {
     }
 
     /// `Unknown` where only a gRPC code suggests one.
-    pub fn certain_cause(&self) -> Option<Cause> {
+    pub(crate) fn certain_cause(&self) -> Option<Cause> {
         match (self.stage, &self.message) {
             (Stage::Unsupported, _) | (_, None) => self.cause,
             (_, Some(message)) => Some(self.cause?.if_certain(message)),
@@ -85,7 +85,7 @@ impl Assessment {
     }
 
     /// Takes in what kubelet said on a pod, which is more than it writes on the claim.
-    pub fn kubelet_failed(&mut self, message: String) {
+    pub(crate) fn kubelet_failed(&mut self, message: String) {
         if self.stage == Stage::NodePending {
             self.stage = Stage::NodeFailing;
             self.cause = Some(node_cause(&message));
@@ -94,7 +94,7 @@ impl Assessment {
     }
 
     /// `None` if the operation has nothing left to do.
-    pub fn of(operation: Operation, view: &View) -> Option<Self> {
+    pub(crate) fn of(operation: Operation, view: &View) -> Option<Self> {
         let claim = view.claim;
         let (marker, error) = match operation {
             Operation::Expand => (

@@ -8,7 +8,7 @@ use crate::model::{
 use std::{sync::Arc, time::Instant};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub(crate) enum Step {
     Done,
     Wait(Wait),
     /// Until something else changes. The claim is told why.
@@ -40,7 +40,7 @@ pub enum Step {
 }
 
 impl Step {
-    pub fn next(operation: Operation, view: &View, memory: &Memory) -> Self {
+    pub(crate) fn next(operation: Operation, view: &View, memory: &Memory) -> Self {
         let step = match operation {
             Operation::Expand => expand::next(view, memory),
             Operation::Modify => modify::next(view, memory),
@@ -68,12 +68,12 @@ impl Step {
     }
 
     /// Whether it needs no request and no call.
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         matches!(self, Self::Done | Self::Wait(_) | Self::Stopped(..))
     }
 
     /// Ends an attempt whose answer no longer applies.
-    pub fn nothing_to_record() -> Self {
+    pub(crate) fn nothing_to_record() -> Self {
         Self::Record {
             edit: ClaimEdit::default(),
             notice: None,
@@ -82,7 +82,7 @@ impl Step {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wait {
+pub(crate) enum Wait {
     Driver,
     Node,
     PodList,
@@ -91,7 +91,7 @@ pub enum Wait {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Blocker {
+pub(crate) enum Blocker {
     Pod(String),
     AttributesClass(String),
     /// The request, the volume or the deployment must change.

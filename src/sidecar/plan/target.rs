@@ -4,7 +4,7 @@ use super::{Expansion, Memory};
 use crate::model::{Claim, ConditionKind, Quantity, ResizeState, Volume};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Target {
+pub(crate) enum Target {
     Size(Quantity),
     WaitForNode,
     /// Kubernetes asks controllers to leave alone a state that they do not know.
@@ -13,7 +13,7 @@ pub enum Target {
 
 /// The claim's state, unless it is left over from a resize that an older kubelet finished without
 /// clearing it.
-pub fn state<'a>(claim: &'a Claim, volume: &Volume) -> Option<&'a ResizeState> {
+pub(crate) fn state<'a>(claim: &'a Claim, volume: &Volume) -> Option<&'a ResizeState> {
     let status = &claim.resize;
     let state = status.state.as_ref()?;
     let reached = status
@@ -28,7 +28,12 @@ pub fn state<'a>(claim: &'a Claim, volume: &Volume) -> Option<&'a ResizeState> {
 }
 
 /// For a claim whose request exceeds its capacity.
-pub fn choose(claim: &Claim, volume: &Volume, expansion: Expansion, memory: &Memory) -> Target {
+pub(crate) fn choose(
+    claim: &Claim,
+    volume: &Volume,
+    expansion: Expansion,
+    memory: &Memory,
+) -> Target {
     use ResizeState::*;
     let request = claim.request;
     let allocated = claim.resize.allocated.unwrap_or(request);

@@ -4,7 +4,7 @@ use crate::model::{AttributesClasses, Backoff, Claim, Node, Usage, Volume};
 use std::time::Instant;
 
 #[derive(Clone, Debug)]
-pub struct View<'a> {
+pub(crate) struct View<'a> {
     pub rules: &'a Rules,
     pub claim: &'a Claim,
     pub volume: &'a Volume,
@@ -33,7 +33,7 @@ pub struct Rules {
 
 #[cfg(test)]
 impl Rules {
-    pub const FOR_TESTS: Self = Self {
+    pub(crate) const FOR_TESTS: Self = Self {
         expansion: Expansion::Controller,
         driver_modifies: true,
         recover: true,
@@ -56,7 +56,7 @@ pub enum Expansion {
 
 /// Where a volume is, for a resizer that serves one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Placement {
+pub(crate) enum Placement {
     Here,
     Elsewhere,
     /// It has no node affinity, so no node can tell that it is the one to act.
@@ -65,7 +65,7 @@ pub enum Placement {
 
 impl Placement {
     /// With no `node`, the resizer serves the whole cluster.
-    pub fn of(volume: &Volume, node: Option<&Node>) -> Self {
+    pub(crate) fn of(volume: &Volume, node: Option<&Node>) -> Self {
         match (node, &volume.affinity) {
             (None, _) => Self::Here,
             (Some(_), None) => Self::Unpinned,

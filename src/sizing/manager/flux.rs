@@ -7,12 +7,12 @@ use crate::{
 };
 use serde_json::Value;
 
-pub const FLUX: &str = "kustomize.toolkit.fluxcd.io";
+pub(crate) const FLUX: &str = "kustomize.toolkit.fluxcd.io";
 pub(super) const FLUX_HELM: &str = "helm.toolkit.fluxcd.io";
 
 /// Who applies a Kustomization, a HelmRelease or an Application, and so can undo a change to it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Parent {
+pub(crate) enum Parent {
     None,
     /// An annotation on the child makes it leave that alone.
     Kustomization,
@@ -20,7 +20,7 @@ pub enum Parent {
 }
 
 impl Parent {
-    pub fn of(object: &Value) -> Self {
+    pub(crate) fn of(object: &Value) -> Self {
         let mut metadata = Metadata::from_json(&object["metadata"]);
         // Each controller also writes to its own objects.
         (metadata.field_managers).retain(|it| it.owns_spec() && it.name != argo::CONTROLLER);

@@ -24,7 +24,7 @@ enum Consent {
 }
 
 /// Why the autoscaler leaves a claim.
-pub struct Hold<'a> {
+pub(crate) struct Hold<'a> {
     /// The worst of those that hold it.
     by: &'a ManagedBy,
     all: &'a [ManagedBy],
@@ -42,12 +42,12 @@ impl Manager {
 
 impl ManagedBy {
     /// Whether it applies the claim, and has not been told to leave it alone.
-    pub fn still_applies(&self) -> bool {
+    pub(crate) fn still_applies(&self) -> bool {
         self.manager.applies() && self.evidence > Evidence::Hint && !self.options.is_left_alone
     }
 
     /// Whether a larger size may trouble it, though the guard keeps it from deleting.
-    pub fn minds_growth(&self, guard: Guard) -> bool {
+    pub(crate) fn minds_growth(&self, guard: Guard) -> bool {
         self.needs(guard) > Consent::None
     }
 
@@ -80,7 +80,11 @@ impl ManagedBy {
 
 impl<'a> Hold<'a> {
     /// A guard that could not be checked counts as absent.
-    pub fn of(all: &'a [ManagedBy], guard: Option<Guard>, handover: &Handover) -> Option<Self> {
+    pub(crate) fn of(
+        all: &'a [ManagedBy],
+        guard: Option<Guard>,
+        handover: &Handover,
+    ) -> Option<Self> {
         let known = guard.unwrap_or(Guard::Absent);
         let holding = all.iter().filter(|it| it.holds(known, handover));
         let by = holding.rev().max_by_key(|it| it.needs(known))?;
@@ -88,14 +92,14 @@ impl<'a> Hold<'a> {
     }
 
     /// Whether the guard could free the claim, or change the way out.
-    pub fn depends_on_guard(all: &[ManagedBy], handover: &Handover) -> bool {
+    pub(crate) fn depends_on_guard(all: &[ManagedBy], handover: &Handover) -> bool {
         let depends = |it: &ManagedBy| it.needs(Guard::Absent) != it.needs(Guard::Full);
         all.iter()
             .any(|it| depends(it) && it.holds(Guard::Absent, handover))
     }
 
     /// Why the claim is left, and the way out, which may lead to a command.
-    pub fn explain(&self, claim: &ObjectKey) -> (String, Option<String>) {
+    pub(crate) fn explain(&self, claim: &ObjectKey) -> (String, Option<String>) {
         let (words, command) = self.way_out(claim);
         (format!("{} {words}", self.describe()), command)
     }

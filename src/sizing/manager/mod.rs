@@ -10,15 +10,15 @@ mod flux;
 mod handover;
 mod helm;
 mod hold;
-pub mod ownership;
+pub(crate) mod ownership;
 mod provenance;
 #[cfg(test)]
 mod tests;
 
-pub use flux::{FLUX, Parent};
-pub use handover::Handover;
-pub use hold::Hold;
-pub use provenance::Provenance;
+pub(crate) use flux::{FLUX, Parent};
+pub(crate) use handover::Handover;
+pub(crate) use hold::Hold;
+pub(crate) use provenance::Provenance;
 
 use super::Metadata;
 use crate::model::ObjectKey;
@@ -90,7 +90,7 @@ struct Options {
 
 /// What the manager does about the larger size, from the mildest on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum DriftReaction {
+pub(crate) enum DriftReaction {
     Leaves,
     Fails,
     /// It applies the object again and again, and we do not know it.
@@ -102,7 +102,7 @@ pub enum DriftReaction {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Deletion {
+pub(crate) enum Deletion {
     /// Of the object, in order to create the old one again.
     Replace,
     /// Of a set's claims, which count as strays while the set is absent.
@@ -112,7 +112,7 @@ pub enum Deletion {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Doubt {
+pub(crate) enum Doubt {
     /// The manager's own object could not be read.
     Unread,
     /// What would settle it is in Git, or in a tool's configuration.
@@ -125,7 +125,7 @@ pub enum Doubt {
 
 /// A manager's own object: a Kustomization, a HelmRelease, an Application or k3s's HelmChart.
 #[derive(Clone, Debug, PartialEq)]
-pub enum ToolObject {
+pub(crate) enum ToolObject {
     Read(Value),
     /// It may be in another cluster.
     NotFound,
@@ -133,11 +133,11 @@ pub enum ToolObject {
     Unreadable(String),
 }
 
-pub type ToolObjects = BTreeMap<Manager, ToolObject>;
+pub(crate) type ToolObjects = BTreeMap<Manager, ToolObject>;
 
 /// The object that is to grow.
 #[derive(Clone, Copy)]
-pub struct GrowingObject<'a> {
+pub(crate) struct GrowingObject<'a> {
     pub key: &'a ObjectKey,
     /// For a set that is to be replaced, its own metadata and its claims'.
     pub set: Option<(&'a Metadata, &'a [&'a Metadata])>,
@@ -145,7 +145,7 @@ pub struct GrowingObject<'a> {
 
 /// A manager that will not simply leave the object alone.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Risk {
+pub(crate) struct Risk {
     pub by: ManagedBy,
     pub reaction: DriftReaction,
     /// The user has said that it may grow all the same, and no evidence outweighs that.
@@ -154,7 +154,7 @@ pub struct Risk {
 
 impl Risk {
     /// With no guard in force. The worst first.
-    pub fn of(
+    pub(crate) fn of(
         managers: Vec<ManagedBy>,
         target: GrowingObject,
         objects: &ToolObjects,
@@ -174,7 +174,7 @@ impl Risk {
     }
 
     /// Whether `resize` refuses because of it.
-    pub fn is_refused(&self) -> bool {
+    pub(crate) fn is_refused(&self) -> bool {
         use DriftReaction::*;
         matches!(self.reaction, Unknown | MayDelete(..) | Deletes(_)) && !self.is_handed_over
     }
@@ -204,7 +204,7 @@ impl ManagedBy {
 }
 
 impl ToolObject {
-    pub fn get(&self) -> Option<&Value> {
+    pub(crate) fn get(&self) -> Option<&Value> {
         match self {
             Self::Read(object) => Some(object),
             Self::NotFound | Self::Unreadable(_) => None,

@@ -10,11 +10,11 @@ use crate::{
 use serde_json::{Value, json};
 
 /// The name under which the API server records our edits.
-pub const FIELD_MANAGER: &str = "csi-resizer";
+pub(crate) const FIELD_MANAGER: &str = "csi-resizer";
 
 /// Whether the claim has a writer that applies on the server, or can switch to that. Argo CD forces
 /// its way, and can be told to ignore what we own, so we keep the fields there.
-pub fn has_applier(claim: &Metadata) -> bool {
+pub(crate) fn has_applier(claim: &Metadata) -> bool {
     let applies = |it: &FieldManager| {
         it.is_apply || it.name.starts_with("helm") || it.name == "kubectl-client-side-apply"
     };
@@ -22,7 +22,7 @@ pub fn has_applier(claim: &Metadata) -> bool {
 }
 
 /// Where in `managedFields` our entry is, if it would stand in an applier's way.
-pub fn entry_to_release(claim: &Metadata) -> Option<usize> {
+pub(crate) fn entry_to_release(claim: &Metadata) -> Option<usize> {
     let is_in_the_way = |it: &FieldManager| {
         it.name == FIELD_MANAGER
             && !it.is_of_status
@@ -35,7 +35,7 @@ pub fn entry_to_release(claim: &Metadata) -> Option<usize> {
 /// A JSON patch, which fails as Invalid if the claim has changed: any write can move the entries, and
 /// the sidecar's has our name too. Ours keeps a field that has no value, since an empty entry is
 /// dropped, and with it the time of the edit.
-pub fn release(claim: &Uid, version: Version, entry: usize) -> Value {
+pub(crate) fn release(claim: &Uid, version: Version, entry: usize) -> Value {
     let entry = format!("/metadata/managedFields/{entry}");
     json!([
         {"op": "test", "path": "/metadata/uid", "value": claim.as_str()},

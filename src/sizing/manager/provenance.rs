@@ -70,7 +70,7 @@ impl Provenance {
 
     /// Whether a manifest may describe the claim, which is then marked for the guard as it grows. An
     /// import into Terraform leaves no trace, so that is any claim which Kubernetes did not make.
-    pub fn may_have_manifest(&self) -> bool {
+    pub(crate) fn may_have_manifest(&self) -> bool {
         let applies = |it: &ManagedBy| it.is_proven() && it.manager.applies();
         !matches!(self.maker, Maker::Kubernetes | Maker::Pod) || self.managers.iter().any(applies)
     }
@@ -138,7 +138,7 @@ fn merge_operators(managers: &mut Vec<ManagedBy>) {
 
 impl ManagedBy {
     /// Those that apply a set's claim templates.
-    pub fn of_set(set: &StatefulSet) -> Vec<Self> {
+    pub(crate) fn of_set(set: &StatefulSet) -> Vec<Self> {
         Self::find(&set.key, &set.metadata, |it| {
             it.owns("volumeClaimTemplates")
         })
@@ -266,7 +266,7 @@ impl ManagedBy {
 }
 
 impl FieldManager {
-    pub fn is_kubernetes(&self) -> bool {
+    pub(crate) fn is_kubernetes(&self) -> bool {
         KUBERNETES.contains(&self.name.as_str())
     }
 

@@ -2,7 +2,7 @@
 
 pub mod sizes;
 
-pub use crate::model::parse_name as name;
+pub(crate) use crate::model::parse_name as name;
 
 /// An empty value is usually a script's unset variable, and an empty selector matches everything.
 pub fn text(text: &str) -> Result<String, String> {
@@ -13,7 +13,7 @@ pub fn text(text: &str) -> Result<String, String> {
 }
 
 /// From 0 to 100, with or without its sign.
-pub fn percentage(text: &str) -> Result<f64, String> {
+pub(crate) fn percentage(text: &str) -> Result<f64, String> {
     match text.trim().trim_end_matches('%').trim().parse() {
         Ok(share @ 0.0..=100.0) => Ok(share),
         _ => Err("expected a percentage from 0 to 100, such as 80%".into()),

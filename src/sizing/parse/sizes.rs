@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fmt};
 const FEWEST_BYTES: i64 = 1 << 20;
 
 /// The most that a claim may grow in one step without being told twice, as in `deploy/policy`.
-pub const LARGEST_FACTOR: i32 = 10;
+pub(crate) const LARGEST_FACTOR: i32 = 10;
 
 /// One value for every claim, or one for each template of a StatefulSet.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +30,7 @@ impl Sizes {
         }
     }
 
-    pub fn templates(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &str> {
         let sizes = match self {
             Self::All(_) => None,
             Self::ByTemplate(sizes) => Some(sizes),
@@ -62,7 +62,7 @@ pub fn sizes(text: &str) -> Result<Sizes, String> {
 }
 
 /// `TEMPLATE=VALUE,...`
-pub fn by_template<T: Clone + PartialEq>(
+pub(crate) fn by_template<T: Clone + PartialEq>(
     text: &str,
     read: fn(&str) -> Result<T, String>,
 ) -> Result<BTreeMap<String, T>, String> {
@@ -87,7 +87,7 @@ pub fn by_template<T: Clone + PartialEq>(
 }
 
 /// A size that is one typo of the hand from `typed`, and would be an ordinary step from `current`.
-pub fn likely(typed: Quantity, current: Quantity) -> Option<Quantity> {
+pub(crate) fn likely(typed: Quantity, current: Quantity) -> Option<Quantity> {
     let typed = typed.to_string();
     let (digits, unit) = typed.split_at(typed.find(|c: char| !c.is_ascii_digit())?);
     let mut typos = ["Gi", "Ti", "Mi"]
@@ -115,7 +115,7 @@ pub fn size(text: &str) -> Result<Quantity, String> {
     }
 }
 
-pub fn increase(text: &str) -> Result<Increase, String> {
+pub(crate) fn increase(text: &str) -> Result<Increase, String> {
     let text = text.trim().trim_start_matches('+');
     let Some(percent) = text.strip_suffix('%') else {
         return amount(text).map(Increase::Amount);

@@ -38,7 +38,7 @@ const LONGEST_VALUE: usize = 8 << 10;
 
 /// Sizes are in bytes.
 #[derive(Clone, Debug)]
-pub struct Policy {
+pub(crate) struct Policy {
     pub max_size: Option<u64>,
     pub min_size: Option<u64>,
     /// What its set's source asks for, beyond the stored template.
@@ -52,7 +52,7 @@ pub struct Policy {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum LeastStep {
+pub(crate) enum LeastStep {
     /// Of the present size.
     Share(f64),
     Bytes(u64),
@@ -82,7 +82,7 @@ pub struct Invalid {
 
 /// The objects that may bear a claim's annotations.
 #[derive(Clone, Copy)]
-pub struct Annotations<'a> {
+pub(crate) struct Annotations<'a> {
     pub claim: &'a ClaimSummary,
     pub member: Option<Member<'a>>,
     pub class: Option<(&'a ObjectKey, &'a StorageClass)>,
@@ -98,7 +98,7 @@ enum Level {
 
 impl Policy {
     /// For judging how urgent a claim is whose own cannot be read.
-    pub const FALLBACK: Self = Self {
+    pub(crate) const FALLBACK: Self = Self {
         max_size: Some(u64::MAX),
         min_size: None,
         template_size: None,
@@ -111,7 +111,7 @@ impl Policy {
 
 impl Annotations<'_> {
     /// `None` if the claim is not enrolled.
-    pub fn policy(&self) -> Result<Option<Policy>, Invalid> {
+    pub(crate) fn policy(&self) -> Result<Option<Policy>, Invalid> {
         self.check_names()?;
         let max_size = self.nearest_by_template(MAX_SIZE, size_or_off)?.flatten();
         let min_size = self.nearest_by_template(MIN_SIZE, size_or_off)?.flatten();
@@ -144,7 +144,7 @@ impl Annotations<'_> {
         }))
     }
 
-    pub fn providers_limits(&self) -> Limits {
+    pub(crate) fn providers_limits(&self) -> Limits {
         let applied = match &self.claim.class {
             None => Applied::Nothing,
             Some(name) => (self.attributes_classes.get(&ObjectKey::new("", name)))
@@ -155,7 +155,7 @@ impl Annotations<'_> {
     }
 
     /// The provider's, as far as no annotation says otherwise.
-    pub fn limits(&self) -> Result<Limits, Invalid> {
+    pub(crate) fn limits(&self) -> Result<Limits, Invalid> {
         let known = self.providers_limits();
         let frequency = self.nearest(CHANGES_PER_DAY, changes_per_day)?;
         Ok(Limits {
@@ -166,24 +166,24 @@ impl Annotations<'_> {
         })
     }
 
-    pub fn handover(&self) -> Result<Handover, Invalid> {
+    pub(crate) fn handover(&self) -> Result<Handover, Invalid> {
         let is_on_class = matches!(self.values(HANDED_OVER).next(), Some((Level::Class, _)));
         let handover = self.nearest(HANDED_OVER, |text| Handover::parse(text, is_on_class))?;
         Ok(handover.unwrap_or_default())
     }
 
     /// Whether the claim or its set says how to grow as it fills, and nothing says how far.
-    pub fn lacks_ceiling(&self) -> bool {
+    pub(crate) fn lacks_ceiling(&self) -> bool {
         let is_own = |key| self.values(key).any(|(level, _)| level != Level::Class);
         (is_own(MIN_FREE) || is_own(MIN_STEP)) && self.values(MAX_SIZE).next().is_none()
     }
 
-    pub fn has(&self, key: &str, is_it: impl Fn(&str) -> bool) -> bool {
+    pub(crate) fn has(&self, key: &str, is_it: impl Fn(&str) -> bool) -> bool {
         self.values(key).any(|(_, value)| is_it(value))
     }
 
     /// Blames the nearest object that has this annotation.
-    pub fn invalid(&self, key: &str, why: String) -> Invalid {
+    pub(crate) fn invalid(&self, key: &str, why: String) -> Invalid {
         // On a claim, this one is only our record.
         if key == TEMPLATE_SIZE {
             return self.invalid_at(Level::Set, key, why);
@@ -290,7 +290,7 @@ impl Annotations<'_> {
 
 /// The annotations that the policy reads, and the first that is mistyped. Any editor of the object
 /// can write them, so they are bounded.
-pub fn keep(all: &BTreeMap<String, String>) -> impl Iterator<Item = (&str, &str)> {
+pub(crate) fn keep(all: &BTreeMap<String, String>) -> impl Iterator<Item = (&str, &str)> {
     let known = all.iter().filter(|(key, _)| is_known(key));
     let typo = all.iter().find(|(key, _)| mistyped(key).is_some());
     known.chain(typo).map(|(key, value)| match value.trim() {
@@ -300,7 +300,7 @@ pub fn keep(all: &BTreeMap<String, String>) -> impl Iterator<Item = (&str, &str)
 }
 
 /// Whether a person meant the annotation for the autoscaler.
-pub fn is_setting(key: &str) -> bool {
+pub(crate) fn is_setting(key: &str) -> bool {
     SETTINGS.contains(&key) || mistyped(key).is_some()
 }
 
@@ -413,7 +413,7 @@ fn seconds(text: &str) -> Result<i64, String> {
 
 impl LeastStep {
     /// The size after it. One that is meant for large claims takes a small one to ten times its size.
-    pub fn on_top_of(self, size: f64) -> f64 {
+    pub(crate) fn on_top_of(self, size: f64) -> f64 {
         match self {
             Self::Share(share) => size * (1.0 + share),
             Self::Bytes(bytes) => (size + bytes as f64).min(size * sizes::LARGEST_FACTOR as f64),
@@ -423,7 +423,7 @@ impl LeastStep {
 
 impl Margin {
     /// A size counts as its share of what is usable, so that it can apply to inodes too.
-    pub fn share_of(self, usable_bytes: u64) -> f64 {
+    pub(crate) fn share_of(self, usable_bytes: u64) -> f64 {
         match self {
             Self::Share(share) => share,
             Self::Bytes(bytes) => bytes as f64 / usable_bytes.max(1) as f64,
@@ -431,7 +431,7 @@ impl Margin {
     }
 
     /// The usable bytes that hold `used` and still leave this free.
-    pub fn on_top_of(self, used: f64) -> f64 {
+    pub(crate) fn on_top_of(self, used: f64) -> f64 {
         match self {
             Self::Share(share) => used / (1.0 - share),
             Self::Bytes(bytes) => used + bytes as f64,

@@ -18,7 +18,7 @@ pub(super) const BURST: i64 = 30 * MINUTE;
 /// An obstacle is urgent this long before the claim fills.
 const WARN_AHEAD: i64 = 6 * HOUR;
 /// Percentages of bytes or of inodes.
-pub const URGENT_FROM: u8 = 90;
+pub(crate) const URGENT_FROM: u8 = 90;
 pub(super) const NEARLY_FULL: u8 = 98;
 
 /// In seconds.
@@ -31,7 +31,7 @@ pub struct Clock {
 
 /// What the pods that mount a claim do with it.
 #[derive(Clone, Copy)]
-pub enum Use<'a> {
+pub(crate) enum Use<'a> {
     None,
     ReadOnly,
     Writable,
@@ -40,7 +40,7 @@ pub enum Use<'a> {
 }
 
 /// All that bears on one enrolled claim.
-pub struct Case<'a> {
+pub(crate) struct Case<'a> {
     pub key: &'a ObjectKey,
     pub claim: &'a ClaimSummary,
     pub seen: &'a Observations,
@@ -58,7 +58,7 @@ pub struct Case<'a> {
 }
 
 impl Case<'_> {
-    pub fn verdict(&self) -> Verdict {
+    pub(crate) fn verdict(&self) -> Verdict {
         let decided = match &self.barrier {
             Some(managed @ Obstacle::Managed(..)) => Err(managed.clone()),
             _ if self.claim.progress == Progress::Settled => self.when_settled(),
@@ -74,14 +74,14 @@ impl Case<'_> {
     }
 
     /// Our last step, as the stats since it judge it.
-    pub fn judged_step(&self) -> Option<LastStep> {
+    pub(crate) fn judged_step(&self) -> Option<LastStep> {
         let (step, sample) = (self.last_step?, self.sample());
         let is_done = self.claim.progress == Progress::Settled && self.room.size > step.from_bytes;
         let after = sample.filter(|it| is_done && it.time > step.time);
         Some(after.map_or(step, |it| last_step::judge(step, &it)))
     }
 
-    pub fn need(&self) -> Need {
+    pub(crate) fn need(&self) -> Need {
         let is_short = |it: &Forecast| self.shortage(&it.sample).is_some();
         match self.outlook() {
             _ if self.crash().is_some() => Need::Urgent,
@@ -199,7 +199,7 @@ impl Case<'_> {
 
     /// Whether its next stats may well call for a step, so that they should be read as soon as
     /// kubelet has them. One that has come to rest is not, however full it is.
-    pub fn is_near_step(&self) -> bool {
+    pub(crate) fn is_near_step(&self) -> bool {
         let Some(sample) = self.seen.sample.filter(|_| self.policy.max_size.is_some()) else {
             return false;
         };

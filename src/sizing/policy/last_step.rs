@@ -4,7 +4,7 @@
 use crate::sizing::{FileSystem, LastStep, VolumeStats};
 
 /// `after` must be from after the resize. A verdict that it helped stands, whatever comes later.
-pub fn judge(mut step: LastStep, after: &VolumeStats) -> LastStep {
+pub(crate) fn judge(mut step: LastStep, after: &VolumeStats) -> LastStep {
     let Some(before) = step.before else {
         (step.freed_bytes, step.freed_inodes) = (true, true);
         return step;
@@ -24,7 +24,7 @@ pub fn judge(mut step: LastStep, after: &VolumeStats) -> LastStep {
 }
 
 /// Whether the total shows a resize that the free space does not show yet.
-pub fn lags(before: FileSystem, after: &VolumeStats) -> bool {
+pub(crate) fn lags(before: FileSystem, after: &VolumeStats) -> bool {
     let grown = after.bytes.total.saturating_sub(before.capacity_bytes);
     let gained = |usable| after.bytes.usable().saturating_sub(usable);
     grown > before.capacity_bytes / 50 && before.usable().is_some_and(|it| gained(it) < grown / 3)

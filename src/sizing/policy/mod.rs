@@ -22,14 +22,17 @@ mod tests;
 mod verdict;
 mod wording;
 
-pub use annotations::{AnnotationSource, Invalid, is_setting, keep};
-pub use case::{Clock, URGENT_FROM};
-pub use claims::ClaimIndex;
-pub use observations::{Observations, Reading, predates};
-pub use room::Room;
-pub use snapshot::{ClusterSnapshot, Decision, Write};
+pub(crate) use annotations::{AnnotationSource, Invalid, is_setting, keep};
+pub use case::Clock;
+pub(crate) use case::URGENT_FROM;
+pub(crate) use claims::ClaimIndex;
+pub use observations::Observations;
+pub(crate) use observations::{Reading, predates};
+pub(crate) use room::Room;
+pub(crate) use snapshot::Decision;
+pub use snapshot::{ClusterSnapshot, Write};
 pub use summary::{ClaimSummary, Progress};
-pub use verdict::{Blocked, Forecast, Growth, Need, Obstacle, Refusal, Trigger, Verdict};
+pub(crate) use verdict::{Blocked, Forecast, Growth, Need, Obstacle, Refusal, Trigger, Verdict};
 
 use crate::model::Quantity;
 

@@ -13,11 +13,11 @@ pub(super) const SOON_AFTER_CRASH: i64 = 10 * MINUTE;
 /// Kubelet has no stats for a new pod's first minute or two.
 const MISSES_ALLOWED: u8 = 2;
 
-pub type Reading = Result<VolumeStats, StatsError>;
+pub(crate) type Reading = Result<VolumeStats, StatsError>;
 
 /// Whether the sample may be from before a resize to `size` that ended then. The node's clock may be
 /// ahead of the API server's, so a time just after proves nothing by itself.
-pub fn predates(sample: &VolumeStats, end: i64, size: u64) -> bool {
+pub(crate) fn predates(sample: &VolumeStats, end: i64, size: u64) -> bool {
     let shows_size = sample.bytes.total >= size / 20 * 19;
     sample.time <= end + if shows_size { 0 } else { CLOCK_SKEW }
 }
@@ -84,7 +84,7 @@ impl Observations {
     }
 
     /// Whether the samples are of this pod's mount.
-    pub fn are_of(&self, pod: &PodSummary) -> bool {
+    pub(crate) fn are_of(&self, pod: &PodSummary) -> bool {
         pod.id == self.mount
     }
 
@@ -101,7 +101,7 @@ impl Observations {
     }
 
     /// Takes in the pods that mount the claim now. A rate does not outlive its mount.
-    pub fn mounted_by<'a>(&mut self, mut pods: impl Iterator<Item = &'a PodSummary>) {
+    pub(crate) fn mounted_by<'a>(&mut self, mut pods: impl Iterator<Item = &'a PodSummary>) {
         let Some(first) = pods.next() else {
             (self.sample, self.resize, self.misses) = (None, None, 0);
             self.stats_error = Some(StatsError::NotMounted);

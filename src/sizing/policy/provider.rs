@@ -17,11 +17,11 @@ const GCE: [&str; 2] = ["pd.csi.storage.gke.io", "kubernetes.io/gce-pd"];
 const AZURE_DISK: [&str; 2] = ["disk.csi.azure.com", "kubernetes.io/azure-disk"];
 const AZURE_FILES: [&str; 2] = ["file.csi.azure.com", "kubernetes.io/azure-file"];
 /// An attached Azure disk of the older kinds cannot grow across it.
-pub const AZURE_BOUNDARY: u64 = 4095 * GIB;
+pub(crate) const AZURE_BOUNDARY: u64 = 4095 * GIB;
 
 /// Sizes are in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Limits {
+pub(crate) struct Limits {
     pub frequency: Option<Frequency>,
     /// The disk may be of a type that has no such frequency. So steps are sized for it, and none waits.
     pub is_guess: bool,
@@ -42,7 +42,7 @@ pub struct Frequency {
 
 /// The VolumeAttributesClass that a disk has, which may have changed its type.
 #[derive(Clone, Copy)]
-pub enum Applied<'a> {
+pub(crate) enum Applied<'a> {
     Nothing,
     Class(&'a AttributesClass),
     /// It has one that cannot be read.
@@ -59,7 +59,7 @@ fn parameter(all: &BTreeMap<String, String>, names: &[&str]) -> Option<String> {
 impl Limits {
     /// For a disk that has `size`. Where its type is unknown, the widest limit holds, and the provider
     /// has the last word.
-    pub fn of(class: &StorageClass, applied: Applied, size: u64) -> Self {
+    pub(crate) fn of(class: &StorageClass, applied: Applied, size: u64) -> Self {
         let is = |names: &[&str]| names.contains(&class.provisioner.as_str());
         let every = |changes, hours| {
             Some(Frequency {
@@ -118,7 +118,7 @@ impl Limits {
     }
 
     /// When the limit allows another change, if it does not now.
-    pub fn spent_until(self, changes: &[ProviderChange], now: i64) -> Option<i64> {
+    pub(crate) fn spent_until(self, changes: &[ProviderChange], now: i64) -> Option<i64> {
         let limit = self.frequency.filter(|_| !self.is_guess)?;
         let counted = self.counted(changes, now);
         let oldest = counted.get(counted.len().checked_sub(limit.changes)?)?;
@@ -126,17 +126,17 @@ impl Limits {
     }
 
     /// Whether a step now would be in the last half of those that the limit allows.
-    pub fn is_scarce(self, changes: &[ProviderChange], now: i64) -> bool {
+    pub(crate) fn is_scarce(self, changes: &[ProviderChange], now: i64) -> bool {
         (self.frequency).is_some_and(|it| self.counted(changes, now).len() >= it.changes / 2)
     }
 
-    pub fn busy_for(self, used_bytes: u64) -> i64 {
+    pub(crate) fn busy_for(self, used_bytes: u64) -> i64 {
         (used_bytes as f64 / TIB as f64 * self.busy_per_tib as f64) as i64
     }
 
     /// How long a step that is made now must last, so that the changes that are left are spread
     /// evenly until one comes back.
-    pub fn pace(self, changes: &[ProviderChange], now: i64) -> i64 {
+    pub(crate) fn pace(self, changes: &[ProviderChange], now: i64) -> i64 {
         let Some(limit) = self.frequency else {
             return 0;
         };
@@ -149,7 +149,11 @@ impl Limits {
 
 /// The last day's changes, each once and from the oldest on. One that was both stored and seen has
 /// the later of its times, since the provider accepted it after it was asked for.
-pub fn merge(stored: &[ProviderChange], seen: &[ProviderChange], now: i64) -> Vec<ProviderChange> {
+pub(crate) fn merge(
+    stored: &[ProviderChange],
+    seen: &[ProviderChange],
+    now: i64,
+) -> Vec<ProviderChange> {
     let mut changes = [stored, seen].concat();
     changes.sort_by_key(|change| std::cmp::Reverse(change.time));
     changes.dedup_by(|earlier, later| earlier.has_same_result(later));

@@ -16,7 +16,7 @@ const TREND_WINDOW: i64 = 6 * HOUR;
 const TREND_NEEDS: i64 = 30 * MINUTE;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Rate {
+pub(crate) struct Rate {
     /// The time and the used bytes of the last sample that counted.
     last: Option<(NonZeroU32, u64)>,
     /// Of the last intervals, from the newest on.
@@ -29,7 +29,7 @@ pub struct Rate {
 }
 
 impl Rate {
-    pub fn add(&mut self, time: i64, used: u64) {
+    pub(crate) fn add(&mut self, time: i64, used: u64) {
         match self
             .last
             .map(|(then, before)| (time - i64::from(then.get()), before))
@@ -56,7 +56,7 @@ impl Rate {
     }
 
     /// The lowest of the last few intervals, so it ends as soon as the writing does.
-    pub fn present(&self) -> Option<f64> {
+    pub(crate) fn present(&self) -> Option<f64> {
         let mut lowest = f32::INFINITY;
         let mut covered = 0;
         let intervals = self.rates.into_iter().zip(self.lengths);
@@ -71,20 +71,20 @@ impl Rate {
     }
 
     /// Of the last interval alone.
-    pub fn latest(&self) -> Option<f64> {
+    pub(crate) fn latest(&self) -> Option<f64> {
         (self.lengths[0] > 0).then(|| self.rates[0].into())
     }
 
     /// What two of the last three intervals reached. A volume that was full for a part of one shows
     /// too little there, so this may size a step. It starts none.
-    pub fn twice_seen(&self) -> Option<f64> {
+    pub(crate) fn twice_seen(&self) -> Option<f64> {
         let mut last = [self.rates[0], self.rates[1], self.rates[2]];
         last.sort_by(f32::total_cmp);
         (self.lengths[1] > 0).then(|| last[1].into())
     }
 
     /// Over the last hours, for a workload that writes in fits and starts.
-    pub fn trend(&self) -> Option<f64> {
+    pub(crate) fn trend(&self) -> Option<f64> {
         if self.weight < weight(TREND_NEEDS) {
             return None;
         }

@@ -18,7 +18,7 @@ pub struct Room {
 
 impl Room {
     /// One whole Gi would more than double a small claim.
-    pub fn unit_of(size: u64) -> u64 {
+    pub(crate) fn unit_of(size: u64) -> u64 {
         if size >= GIB { GIB } else { MIB }
     }
 
@@ -31,12 +31,12 @@ impl Room {
     }
 
     /// Whether the file system is too large to be this claim's alone.
-    pub fn is_shared(&self, stats: &VolumeStats) -> bool {
+    pub(crate) fn is_shared(&self, stats: &VolumeStats) -> bool {
         stats.is_shared(self.size) && stats.bytes.total > self.limits.smallest
     }
 
     /// As much of `wanted` as is allowed, in whole units.
-    pub fn fit(&self, wanted: u64) -> Result<u64, Obstacle> {
+    pub(crate) fn fit(&self, wanted: u64) -> Result<u64, Obstacle> {
         let mut to = self.round_down(wanted);
         if let Some(largest) = self.limits.largest {
             to = to.min(largest);
@@ -72,13 +72,13 @@ impl Room {
     }
 
     /// Why the provider would refuse a change that leads to this size.
-    pub fn provider_refuses(&self, size: u64, now: i64) -> Option<Obstacle> {
+    pub(crate) fn provider_refuses(&self, size: u64, now: i64) -> Option<Obstacle> {
         let largest = self.limits.largest.filter(|it| size > self.size.max(*it));
         largest.map(Obstacle::Largest).or(self.spent(now))
     }
 
     /// The same, or why the quota would.
-    pub fn refuses(&self, size: u64, now: i64) -> Option<Obstacle> {
+    pub(crate) fn refuses(&self, size: u64, now: i64) -> Option<Obstacle> {
         let quota = self
             .quota
             .clone()
@@ -88,7 +88,7 @@ impl Room {
     }
 
     /// A size to suggest to a person. Half as much again leaves a full volume a third free.
-    pub fn suggestion(&self, stats: Option<VolumeStats>, now: i64) -> Result<u64, Obstacle> {
+    pub(crate) fn suggestion(&self, stats: Option<VolumeStats>, now: i64) -> Result<u64, Obstacle> {
         let own = stats.filter(|it| !self.is_shared(it));
         let disk = self.size.max(own.map_or(0, |it| it.bytes.total));
         let wanted = disk.saturating_add(disk / 2);

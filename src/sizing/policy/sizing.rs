@@ -20,7 +20,7 @@ const CEILING_FORESEEN: i64 = 7 * DAY;
 impl Case<'_> {
     /// The size that would still have its margin when the provider allows the next step. With no
     /// `sample`, the disk is taken to be full.
-    pub fn size_for(&self, sample: Option<VolumeStats>) -> Result<u64, Obstacle> {
+    pub(crate) fn size_for(&self, sample: Option<VolumeStats>) -> Result<u64, Obstacle> {
         // A driver that rounds up has given more than the claim shows.
         let disk = self.room.size.max(sample.map_or(0, |it| it.bytes.total));
         let sample = sample.unwrap_or(VolumeStats::full(disk));
@@ -68,7 +68,7 @@ impl Case<'_> {
 
     /// Half of our step that the provider has refused for its size. Kubernetes lets a request fall
     /// only to a size above the capacity.
-    pub fn smaller_step(&self) -> Option<Growth> {
+    pub(crate) fn smaller_step(&self) -> Option<Growth> {
         let (step, claim) = (self.last_step?, self.claim);
         let is_ours = step.to_bytes == claim.request && self.barrier.is_none();
         let is_too_large = matches!(
@@ -90,7 +90,7 @@ impl Case<'_> {
     }
 
     /// When it will need more than its ceiling, if that is within a week.
-    pub fn reaches_ceiling_at(&self) -> Option<i64> {
+    pub(crate) fn reaches_ceiling_at(&self) -> Option<i64> {
         let (sample, ceiling) = (self.sample()?, self.policy.max_size?);
         let rate = self.seen.rate.trend().or(self.seen.rate.present());
         let disk = self.room.size.max(sample.bytes.total);

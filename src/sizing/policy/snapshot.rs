@@ -65,7 +65,7 @@ pub enum Write {
 
 impl<'a> ClusterSnapshot<'a> {
     /// Whether the claim grows with usage, so that its kubelet must be asked.
-    pub fn needs_samples(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
+    pub(crate) fn needs_samples(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
         let policy = self.annotations_of(key, claim).policy();
         // With a bad annotation it cannot grow, and must still page once it is full.
         let may_have_ceiling = policy.map_or(true, |it| it.is_some_and(|it| it.max_size.is_some()));
@@ -73,17 +73,17 @@ impl<'a> ClusterSnapshot<'a> {
     }
 
     /// Whether its annotations ask anything of the autoscaler, even in a way that it cannot read.
-    pub fn is_enrolled(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
+    pub(crate) fn is_enrolled(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
         claim.is_live && !matches!(self.annotations_of(key, claim).policy(), Ok(None))
     }
 
     /// Whether it has settings that do nothing without a `max-size`.
-    pub fn lacks_ceiling(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
+    pub(crate) fn lacks_ceiling(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
         self.annotations_of(key, claim).lacks_ceiling()
     }
 
     /// Whether the claim is enrolled, and its verdict depends on the guard.
-    pub fn depends_on_guard(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
+    pub(crate) fn depends_on_guard(&self, key: &ObjectKey, claim: &ClaimSummary) -> bool {
         let managers = self.managers(key, claim);
         !managers.is_empty()
             && claim.is_live
@@ -140,7 +140,7 @@ impl<'a> ClusterSnapshot<'a> {
     }
 
     /// With no step above `admitted` bytes.
-    pub fn decide_within(
+    pub(crate) fn decide_within(
         &self,
         admitted: u64,
         key: &ObjectKey,

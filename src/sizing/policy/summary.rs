@@ -126,13 +126,13 @@ impl ClaimSummary {
     }
 
     /// The autoscaler's last step, if the request is still from that.
-    pub fn own_step(&self) -> Option<LastStep> {
+    pub(crate) fn own_step(&self) -> Option<LastStep> {
         let step = self.history().ok()?.last_step;
         step.filter(|it| it.to_bytes == self.request)
     }
 
     /// When its last resize or modification ended, if it has had one and none is under way.
-    pub fn last_resized(&self) -> Option<i64> {
+    pub(crate) fn last_resized(&self) -> Option<i64> {
         (self.status_written).filter(|_| self.was_changed && self.progress == Progress::Settled)
     }
 

@@ -126,7 +126,7 @@ impl Verdict {
     }
 
     /// How much it matters that the claim is not growing.
-    pub fn unmet_need(&self) -> Need {
+    pub(crate) fn unmet_need(&self) -> Need {
         match self {
             Self::Blocked(Blocked { need, .. }) | Self::Invalid(_, need) => *need,
             _ => Need::None,
@@ -136,7 +136,7 @@ impl Verdict {
 
 impl Blocked {
     /// When it will be full, if that is urgent and only a rate shows it.
-    pub fn foreseen(&self, now: i64) -> Option<i64> {
+    pub(crate) fn foreseen(&self, now: i64) -> Option<i64> {
         let forecast = self
             .current(now)
             .filter(|it| it.sample.bytes.available > 0)?;
@@ -161,7 +161,7 @@ impl Trigger {
 
 impl Forecast {
     /// `None` unless it is filling, or full.
-    pub fn full_at(&self) -> Option<i64> {
+    pub(crate) fn full_at(&self) -> Option<i64> {
         let VolumeStats { time, bytes, .. } = self.sample;
         if bytes.available == 0 {
             return Some(time);
@@ -176,10 +176,10 @@ impl Forecast {
 }
 
 impl Obstacle {
-    pub const CRASH_LOOP: &str = "CrashLoop";
+    pub(crate) const CRASH_LOOP: &str = "CrashLoop";
 
     /// Whether a person's larger request would be refused too.
-    pub fn refuses_anyone(&self) -> bool {
+    pub(crate) fn refuses_anyone(&self) -> bool {
         match self {
             Self::Spent(..) | Self::Largest(_) => true,
             Self::Refused(refusal) => refusal.is_of_admission,

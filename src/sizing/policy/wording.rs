@@ -16,7 +16,7 @@ impl Verdict {
     }
 
     /// The same, with the command as `adapt` makes it.
-    pub fn message_with(&self, now: i64, adapt: impl Fn(&str) -> String) -> Option<String> {
+    pub(crate) fn message_with(&self, now: i64, adapt: impl Fn(&str) -> String) -> Option<String> {
         match self {
             Self::Grow(growth) => Some(growth.message(now)),
             Self::Blocked(blocked) => Some(match blocked.obstacle.command() {

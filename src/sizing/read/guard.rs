@@ -18,7 +18,7 @@ const PROBE: &str = "csi-resizer/probe";
 const IN_FORCE: &str = "csi-resizer-guard-is-in-force";
 
 /// The claim must be bound.
-pub async fn check(client: &Client, claim: &ObjectKey) -> Result<Guard, ApiError> {
+pub(crate) async fn check(client: &Client, claim: &ObjectKey) -> Result<Guard, ApiError> {
     let marked = json!({"metadata": {"labels": {GROWN: "probe"}, "annotations": {PROBE: ""}}});
     // This is Invalid, and never reaches a validating policy, unless the size is put back.
     let mut shrunk = marked.clone();

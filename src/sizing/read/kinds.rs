@@ -33,16 +33,16 @@ const MAX_WATCH_SECONDS: u32 = 290;
 
 /// The default selects everything.
 #[derive(Clone, Debug, Default)]
-pub struct Selector {
+pub(crate) struct Selector {
     pub namespace: Option<String>,
     pub labels: String,
     pub fields: String,
 }
 
-pub type Updates<T> = BoxStream<'static, Update<T>>;
+pub(crate) type Updates<T> = BoxStream<'static, Update<T>>;
 
 /// What we keep of one kind of Kubernetes object.
-pub trait Kind: Sized + Send + 'static {
+pub(crate) trait Kind: Sized + Send + 'static {
     type Object: k8s_openapi::Resource + Resource<DynamicType = ()>;
 
     /// Lists them as they are now, and then follows them for good.
@@ -50,14 +50,14 @@ pub trait Kind: Sized + Send + 'static {
 }
 
 impl Selector {
-    pub fn within(namespace: Option<&str>) -> Self {
+    pub(crate) fn within(namespace: Option<&str>) -> Self {
         Self {
             namespace: namespace.map(String::from),
             ..Self::default()
         }
     }
 
-    pub fn collection<T: Kind>(&self) -> Collection {
+    pub(crate) fn collection<T: Kind>(&self) -> Collection {
         Collection {
             path: T::Object::url_path(&(), self.namespace.as_deref()),
             fields: self.fields.clone(),
@@ -66,7 +66,7 @@ impl Selector {
     }
 }
 
-pub fn in_protobuf<T: Kind + Decode>(client: &Client, selector: &Selector) -> Updates<T> {
+pub(crate) fn in_protobuf<T: Kind + Decode>(client: &Client, selector: &Selector) -> Updates<T> {
     live_watcher(client.clone(), selector.collection::<T>()).boxed()
 }
 

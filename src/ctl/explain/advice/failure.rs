@@ -6,7 +6,7 @@ use crate::{
     sidecar::plan::Stage,
 };
 
-pub fn advise(situation: &Situation) -> Advice {
+pub(crate) fn advise(situation: &Situation) -> Advice {
     let Situation {
         view,
         operation,

@@ -12,7 +12,7 @@ const READ_ONLY: &str =
     "Kubelet does not grow a volume that is mounted read-only. Mount it once for writing.";
 
 /// Kubelet has reported nothing. It is silent about a pod that has not started, or that only reads.
-pub fn pending(situation: &Situation) -> Advice {
+pub(crate) fn pending(situation: &Situation) -> Advice {
     let view = situation.view;
     let size = view.volume.capacity;
     let explanation =
@@ -61,7 +61,7 @@ pub fn pending(situation: &Situation) -> Advice {
     }
 }
 
-pub fn failing(assessment: &Assessment) -> Advice {
+pub(crate) fn failing(assessment: &Assessment) -> Advice {
     let cause = assessment.cause.filter(|it| *it == Cause::InUse);
     let (party, next_step) = match cause.or(assessment.certain_cause()) {
         Some(Cause::ReadOnly) => (Party::User, READ_ONLY),

@@ -3,7 +3,7 @@
 use super::{Advice, Party, Situation};
 use crate::model::Cause;
 
-pub fn in_use(situation: &Situation, pod: &str) -> Advice {
+pub(crate) fn in_use(situation: &Situation, pod: &str) -> Advice {
     let claim = &situation.view.claim.key;
     let namespace = claim.namespace();
     let verb = match situation.assessment.certain_cause() {

@@ -34,7 +34,7 @@ const MAX_REPLY_BYTES: usize = 256 << 20;
 /// Those in which usual scrape settings put a node's name.
 const NODE_LABELS: [&str; 2] = ["node", "kubernetes_io_hostname"];
 
-pub struct Prometheus {
+pub(crate) struct Prometheus {
     url: Uri,
     client: Client,
 }
@@ -86,13 +86,13 @@ struct Query<'a> {
 
 impl Prometheus {
     /// For clap.
-    pub fn parse_url(text: &str) -> Result<Uri, String> {
+    pub(crate) fn parse_url(text: &str) -> Result<Uri, String> {
         let url = text.trim().trim_end_matches('/').parse::<Uri>().ok();
         url.filter(|it| matches!(it.scheme_str(), Some("http" | "https")) && it.query().is_none())
             .ok_or("it must be a URL such as http://localhost:9090".into())
     }
 
-    pub async fn new(url: &Uri) -> Result<Self, Error> {
+    pub(crate) async fn new(url: &Uri) -> Result<Self, Error> {
         // The parser's error would quote the password.
         if url.authority().is_some_and(|it| it.as_str().contains('@')) {
             return Err("--prometheus takes no password in its URL. Use kubectl port-forward, or a proxy that logs in".into());

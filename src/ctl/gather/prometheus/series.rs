@@ -12,7 +12,7 @@ const SAME_WITHIN: f64 = 0.02;
 
 /// What one set of labels says of a claim.
 #[derive(Clone, Debug, Default)]
-pub struct Series {
+pub(crate) struct Series {
     /// Of its labels.
     pub id: Fingerprint,
     /// Of those that do not name the node.
@@ -28,7 +28,7 @@ pub struct Series {
 
 /// What its labels say of its node.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Node {
+pub(crate) enum Node {
     #[default]
     Unknown,
     /// A pod of our cluster mounts the claim there.
@@ -38,7 +38,7 @@ pub enum Node {
 }
 
 impl Series {
-    pub fn stats(&self) -> Result<VolumeStats, StatsError> {
+    pub(crate) fn stats(&self) -> Result<VolumeStats, StatsError> {
         VolumeStats::new(self.time, self.bytes, self.inodes)
     }
 
@@ -52,13 +52,13 @@ impl Series {
 }
 
 /// Whether one name's series show that there are several clusters.
-pub fn shows_clusters(all: &[Series]) -> bool {
+pub(crate) fn shows_clusters(all: &[Series]) -> bool {
     let mut current = all.iter().filter(|it| it.is_current);
     (current.next()).is_some_and(|first| current.any(|it| it.contradicts(first)))
 }
 
 /// For a claim that was `created` then. `None` if none can be its own.
-pub fn own(
+pub(crate) fn own(
     all: &[Series],
     created: i64,
     has_clusters: bool,

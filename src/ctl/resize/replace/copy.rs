@@ -14,14 +14,14 @@ const MAX_BYTES: usize = 2 << 20;
 const MAX_MAPS_AND_LISTS: usize = 50_000;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct SavedSet {
+pub(crate) struct SavedSet {
     /// When it was saved, in Unix seconds.
     pub time: i64,
     pub manifest: Manifest,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Damage {
+pub(crate) enum Damage {
     #[error("it is not JSON in gzip and base64")]
     Unreadable,
     #[error("it unpacks to more than 2 MiB, or to more than {MAX_MAPS_AND_LISTS} maps and lists")]
@@ -31,7 +31,7 @@ pub enum Damage {
 }
 
 impl SavedSet {
-    pub fn unpack(annotation: &str) -> Result<Self, Damage> {
+    pub(crate) fn unpack(annotation: &str) -> Result<Self, Damage> {
         let packed = BASE64_STANDARD.decode(annotation);
         let packed = packed.map_err(|_| Damage::Unreadable)?;
         let mut json = Vec::new();
@@ -49,7 +49,7 @@ impl SavedSet {
     }
 
     /// It is compressed, since all of an object's annotations may have only 256 KiB.
-    pub fn pack(&self) -> String {
+    pub(crate) fn pack(&self) -> String {
         let json = serde_json::to_vec(self).unwrap_or_default();
         let mut packed = Vec::new();
         let mut encoder = GzEncoder::new(&json[..], Compression::best());

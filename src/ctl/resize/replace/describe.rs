@@ -5,7 +5,7 @@ use crate::{ctl::terminal::output::some_of, sizing::units};
 use k8s_openapi::jiff::Timestamp;
 
 impl Replacer<'_> {
-    pub fn describe(&self, edit: &TemplateEdit) -> Vec<String> {
+    pub(crate) fn describe(&self, edit: &TemplateEdit) -> Vec<String> {
         let how = match &self.saved {
             Some(_) if self.absent_set().is_some() => format!(
                 "The StatefulSet does not exist. This creates it from what an interrupted run saved {} ago, in",
@@ -59,7 +59,7 @@ impl Replacer<'_> {
     }
 
     /// A sentence on how far it has come.
-    pub fn standing(&self) -> String {
+    pub(crate) fn standing(&self) -> String {
         let name = self.name();
         let path = self.places();
         match &self.saved {

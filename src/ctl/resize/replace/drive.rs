@@ -25,7 +25,11 @@ const QUIET: Duration = Duration::from_secs(3);
 
 impl Replacer<'_> {
     /// Finishes what an interrupted run began after its delete, as that run meant it.
-    pub async fn restore(&mut self, options: &Options, shield: &Shield) -> Result<(), Error> {
+    pub(crate) async fn restore(
+        &mut self,
+        options: &Options,
+        shield: &Shield,
+    ) -> Result<(), Error> {
         if self.is_superseded() {
             if self.saved.take().is_some() && self.has_file {
                 saved::finish(&self.path)?;
@@ -41,7 +45,7 @@ impl Replacer<'_> {
         Ok(())
     }
 
-    pub async fn replace(
+    pub(crate) async fn replace(
         &mut self,
         edit: &TemplateEdit,
         options: &Options,

@@ -25,50 +25,50 @@ const CLAIMS: &str = "csi-resizer/claims";
 const SAVED_METADATA: [&str; 5] = ["name", "namespace", "uid", "labels", "annotations"];
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Manifest(pub Value);
+pub(crate) struct Manifest(pub Value);
 
 /// A merge patch of a set, and the spec that it must leave.
 #[derive(Clone, Debug)]
-pub struct SetPatch {
+pub(crate) struct SetPatch {
     pub patch: Value,
     pub spec: Value,
 }
 
 impl Manifest {
-    pub fn set(&self) -> StatefulSet {
+    pub(crate) fn set(&self) -> StatefulSet {
         StatefulSet::from_json(&self.0)
     }
 
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         json::text(&self.0["metadata"]["name"])
     }
 
-    pub fn uid(&self) -> &str {
+    pub(crate) fn uid(&self) -> &str {
         json::text(&self.0["metadata"]["uid"])
     }
 
-    pub fn version(&self) -> &str {
+    pub(crate) fn version(&self) -> &str {
         json::text(&self.0["metadata"]["resourceVersion"])
     }
 
-    pub fn spec(&self) -> &Value {
+    pub(crate) fn spec(&self) -> &Value {
         &self.0["spec"]
     }
 
-    pub fn status(&self) -> &Value {
+    pub(crate) fn status(&self) -> &Value {
         &self.0["status"]
     }
 
-    pub fn generation(&self) -> u64 {
+    pub(crate) fn generation(&self) -> u64 {
         self.0["metadata"]["generation"].as_u64().unwrap_or(0)
     }
 
-    pub fn is_being_deleted(&self) -> bool {
+    pub(crate) fn is_being_deleted(&self) -> bool {
         !self.0["metadata"]["deletionTimestamp"].is_null()
     }
 
     /// The UIDs of its claims when it was saved. None are in a manifest that 0.2.0 saved.
-    pub fn claims(&self) -> Vec<&str> {
+    pub(crate) fn claims(&self) -> Vec<&str> {
         let conditions = json::items(&self.status()["conditions"]).iter();
         let ours = conditions.filter(|it| it["type"] == CLAIMS);
         ours.flat_map(|it| json::text(&it["message"]).split_whitespace())
@@ -76,7 +76,7 @@ impl Manifest {
     }
 
     /// Whether a saved one has what the steps rely on.
-    pub fn is_well_formed(&self) -> bool {
+    pub(crate) fn is_well_formed(&self) -> bool {
         let is_map =
             |pointer| (self.0.pointer(pointer)).is_none_or(|it| it.is_object() || it.is_null());
         let maps = [
@@ -91,20 +91,20 @@ impl Manifest {
     }
 
     /// An owner or a finalizer, for example, is never saved.
-    pub fn has_only_saved_metadata(&self) -> bool {
+    pub(crate) fn has_only_saved_metadata(&self) -> bool {
         let mut fields = self.0["metadata"].as_object().into_iter().flatten();
         fields.all(|(it, _)| it == "managedFields" || SAVED_METADATA.contains(&it.as_str()))
     }
 
     /// For a person to check.
-    pub fn lines(&self) -> Vec<String> {
+    pub(crate) fn lines(&self) -> Vec<String> {
         let mut shown = json!({"metadata": self.0["metadata"], "spec": self.spec()});
         json::remove(&mut shown["metadata"], "managedFields");
         format!("{shown:#}").lines().map(String::from).collect()
     }
 
     /// Why its pods might not outlast a replacement, if so.
-    pub fn unknown_strategy(&self) -> Option<String> {
+    pub(crate) fn unknown_strategy(&self) -> Option<String> {
         let strategy = self.spec()["updateStrategy"]["type"].as_str();
         let unknown = strategy.filter(|it| !["RollingUpdate", "OnDelete"].contains(it))?;
         Some(format!(
@@ -113,13 +113,13 @@ impl Manifest {
         ))
     }
 
-    pub fn has_templates_of(&self, other: &Self) -> bool {
+    pub(crate) fn has_templates_of(&self, other: &Self) -> bool {
         self.set().templates == other.set().templates
     }
 
     /// What is saved, and then created: this set with the edit, less what the API server fills in.
     /// The UID tells a later run which set it replaces, and the status which cluster that is in.
-    pub fn edited(&self, edit: &TemplateEdit, claims: &[&Uid]) -> Self {
+    pub(crate) fn edited(&self, edit: &TemplateEdit, claims: &[&Uid]) -> Self {
         let mut spec = self.spec().clone();
         if self.restores_deletion() {
             spec[POLICY]["whenDeleted"] = "Delete".into();
@@ -152,7 +152,7 @@ impl Manifest {
     }
 
     /// This saved manifest, with what someone changed in the old set while that was going.
-    pub fn with_late_changes(&self, last: &Self) -> Self {
+    pub(crate) fn with_late_changes(&self, last: &Self) -> Self {
         let mut manifest = self.clone();
         let late = last.edited(&TemplateEdit::default(), &[]);
         manifest.0["spec"] = late.spec().clone();
@@ -166,17 +166,17 @@ impl Manifest {
     }
 
     /// Whether the StatefulSet controller has acted on the set's latest spec.
-    pub fn is_observed(&self) -> bool {
+    pub(crate) fn is_observed(&self) -> bool {
         self.status()["observedGeneration"].as_u64().unwrap_or(0) >= self.generation()
     }
 
     /// The controller retries a status write by name, so an old set's status can land on its
     /// replacement. It never lowers `observedGeneration` unless the rest of the status changes too.
-    pub fn is_status_ahead(&self) -> bool {
+    pub(crate) fn is_status_ahead(&self) -> bool {
         self.status()["observedGeneration"].as_u64().unwrap_or(0) > self.generation()
     }
 
-    pub fn describe_status_ahead(&self) -> String {
+    pub(crate) fn describe_status_ahead(&self) -> String {
         format!(
             "StatefulSet {} has the status.observedGeneration of the StatefulSet that it replaced, so Helm and Flux may not count it as ready. That ends when one of its pods next changes, or when an administrator removes the field",
             self.name()
@@ -184,7 +184,7 @@ impl Manifest {
     }
 
     /// Why the set must not be deleted, if so.
-    pub fn refusal(&self) -> Option<String> {
+    pub(crate) fn refusal(&self) -> Option<String> {
         let name = self.name();
         if let Some(owner) = self.set().metadata.owners.first() {
             Some(format!(
@@ -209,7 +209,7 @@ impl Manifest {
         }
     }
 
-    pub fn rolls_pods(&self) -> bool {
+    pub(crate) fn rolls_pods(&self) -> bool {
         self.spec()["updateStrategy"]["type"] != "OnDelete"
     }
 
@@ -240,18 +240,18 @@ impl Manifest {
 
     /// Whether the controller reaches every pod's claims in one round. It stops at a pod that is not
     /// ready, unless its pods are managed in parallel.
-    pub fn visits_every_pod(&self) -> bool {
+    pub(crate) fn visits_every_pod(&self) -> bool {
         self.spec()["podManagementPolicy"] == "Parallel"
             || self.status()["readyReplicas"] == self.spec()["replicas"]
     }
 
     /// Whether Kubernetes deletes the set's claims with it.
-    pub fn deletes_claims(&self) -> bool {
+    pub(crate) fn deletes_claims(&self) -> bool {
         self.spec()[POLICY]["whenDeleted"] == "Delete"
     }
 
     /// The patch that stops that. Its annotation lets any later run put the policy back.
-    pub fn hold_claims(&self) -> SetPatch {
+    pub(crate) fn hold_claims(&self) -> SetPatch {
         let mut spec = self.spec().clone();
         spec[POLICY]["whenDeleted"] = "Retain".into();
         let patch = json!({
@@ -261,19 +261,19 @@ impl Manifest {
         SetPatch { patch, spec }
     }
 
-    pub fn is_held(&self) -> bool {
+    pub(crate) fn is_held(&self) -> bool {
         self.annotation(ORIGINAL_POLICY).is_some()
     }
 
     /// Whether the set's Retain is from [`Self::hold_claims`], and nobody else has asked for it since.
-    pub fn restores_deletion(&self) -> bool {
+    pub(crate) fn restores_deletion(&self) -> bool {
         let managers = Metadata::from_json(&self.0["metadata"]).field_managers;
         let mut owners = managers.iter().filter(|it| it.owns("whenDeleted"));
         self.is_held() && owners.all(|it| it.name == FIELD_MANAGER)
     }
 
     /// This manifest, with a strategy under which the controller replaces no pod.
-    pub fn partitioned(&self) -> Self {
+    pub(crate) fn partitioned(&self) -> Self {
         let mut manifest = self.clone();
         let strategy = &mut manifest.0["spec"]["updateStrategy"];
         let original = strategy.to_string();
@@ -282,17 +282,17 @@ impl Manifest {
         manifest
     }
 
-    pub fn is_partitioned(&self) -> bool {
+    pub(crate) fn is_partitioned(&self) -> bool {
         self.annotation(ORIGINAL_STRATEGY).is_some()
     }
 
     /// Someone who has chosen a strategy since has ended the partition.
-    pub fn is_partition_in_force(&self) -> bool {
+    pub(crate) fn is_partition_in_force(&self) -> bool {
         self.is_partitioned() && self.partition() >= HIGH_PARTITION
     }
 
     /// A change that does nothing but make the controller look again, and say when it has.
-    pub fn bump_partition(&self) -> SetPatch {
+    pub(crate) fn bump_partition(&self) -> SetPatch {
         let partition = HIGH_PARTITION + self.generation();
         let mut spec = self.spec().clone();
         spec["updateStrategy"]["rollingUpdate"]["partition"] = partition.into();
@@ -300,7 +300,7 @@ impl Manifest {
         SetPatch { patch, spec }
     }
 
-    pub fn restore_strategy(&self) -> SetPatch {
+    pub(crate) fn restore_strategy(&self) -> SetPatch {
         let mut spec = self.spec().clone();
         let mut patch = json!({"metadata": {"resourceVersion": self.version(), "annotations": {ORIGINAL_STRATEGY: null}}});
         if self.is_partition_in_force() {
@@ -322,7 +322,7 @@ impl Manifest {
 
     /// A create makes its author the manager of every field, and a later server-side apply would
     /// conflict with that. This gives the managers in `saved` their fields back, if it is needed.
-    pub fn restore_managers(&self, saved: &Self) -> Option<SetPatch> {
+    pub(crate) fn restore_managers(&self, saved: &Self) -> Option<SetPatch> {
         let is_creator = |entry: &Value| {
             CREATORS.contains(&json::text(&entry["manager"])) && !saved.managers().contains(entry)
         };
@@ -358,7 +358,7 @@ impl Manifest {
 }
 
 /// The paths at which two specs differ. A null is the same as an absent field.
-pub fn differences(path: &str, meant: &Value, got: &Value) -> Vec<String> {
+pub(crate) fn differences(path: &str, meant: &Value, got: &Value) -> Vec<String> {
     let empty = serde_json::Map::new();
     match (meant, got) {
         (Value::Array(meant), Value::Array(got)) if meant.len() == got.len() => {

@@ -15,8 +15,8 @@ mod trial;
 mod trust;
 mod unfinished;
 
-pub use template::TemplateEdit;
-pub use unfinished::{Unfinished, find_unfinished};
+pub(crate) use template::TemplateEdit;
+pub(crate) use unfinished::{Unfinished, find_unfinished};
 
 use crate::{
     ctl::{Error, cluster::Cluster},
@@ -35,7 +35,7 @@ const POLL: Duration = Duration::from_millis(200);
 /// The least time that the StatefulSet controller and the garbage collector get.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Replacer<'a> {
+pub(crate) struct Replacer<'a> {
     cluster: &'a Cluster,
     requests: Requests,
     folder: Folder,
@@ -56,7 +56,7 @@ pub struct Replacer<'a> {
 
 impl<'a> Replacer<'a> {
     /// It changes nothing.
-    pub async fn open(
+    pub(crate) async fn open(
         cluster: &'a Cluster,
         root: Option<&Path>,
         name: &str,
@@ -123,20 +123,20 @@ impl<'a> Replacer<'a> {
     }
 
     /// Why a person must check that manifest, if so.
-    pub fn doubt(&self) -> Option<&'static str> {
+    pub(crate) fn doubt(&self) -> Option<&'static str> {
         trust::doubt(self.copy_to_create()?, &self.seen)
     }
 
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.requests.name
     }
 
-    pub fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         self.is_done
     }
 
     /// What an interrupted run meant the set to be.
-    pub fn saved_set(&self) -> Option<StatefulSet> {
+    pub(crate) fn saved_set(&self) -> Option<StatefulSet> {
         self.saved
             .as_ref()
             .filter(|_| !self.is_superseded())
@@ -144,7 +144,7 @@ impl<'a> Replacer<'a> {
     }
 
     /// The saved set, if there is no other.
-    pub fn absent_set(&self) -> Option<StatefulSet> {
+    pub(crate) fn absent_set(&self) -> Option<StatefulSet> {
         self.saved_set().filter(|_| {
             self.seen
                 .set
@@ -175,7 +175,7 @@ impl<'a> Replacer<'a> {
             .is_some_and(|set| is_unfinished || set.is_held() || !edit.is_made_in(&set.set()))
     }
 
-    pub fn has_work(&self, edit: &TemplateEdit) -> bool {
+    pub(crate) fn has_work(&self, edit: &TemplateEdit) -> bool {
         self.saved.is_some() || self.needs_restoring() || self.needs_replacing(edit)
     }
 }

@@ -41,7 +41,7 @@ const REPLAY_SECONDS: u32 = 3;
 /// A run writes one copy. This bounds the memory that others can take.
 const MAX_COPIES: usize = 3;
 
-pub struct Requests {
+pub(crate) struct Requests {
     pub name: String,
     namespace: String,
     flags: ClusterFlags,
@@ -52,7 +52,7 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn new(cluster: &Cluster, name: &str) -> Self {
+    pub(crate) fn new(cluster: &Cluster, name: &str) -> Self {
         Self {
             name: name.into(),
             namespace: cluster.namespace.clone(),
@@ -65,7 +65,10 @@ impl Requests {
     }
 
     /// With this machine's file of an unfinished run, if it has one. No copy is unpacked.
-    pub async fn look_with_file(&self, folder: &Folder) -> Result<(Option<Saved>, Seen), Error> {
+    pub(crate) async fn look_with_file(
+        &self,
+        folder: &Folder,
+    ) -> Result<(Option<Saved>, Seen), Error> {
         let seen = self.look_at(None).await?;
         for file in folder.unfinished()? {
             let with_it = match seen.set {
@@ -80,14 +83,14 @@ impl Requests {
     }
 
     /// `saved` stands in for a set that does not exist.
-    pub async fn look(&self, saved: Option<&Manifest>) -> Result<Seen, Error> {
+    pub(crate) async fn look(&self, saved: Option<&Manifest>) -> Result<Seen, Error> {
         let mut seen = self.look_at(saved).await?;
         seen.copies = self.unpack(&seen.holders)?;
         Ok(seen)
     }
 
     /// Those that are copies of this set, the newest first.
-    pub fn unpack(&self, holders: &[Holder]) -> Result<Vec<(String, SavedSet)>, Error> {
+    pub(crate) fn unpack(&self, holders: &[Holder]) -> Result<Vec<(String, SavedSet)>, Error> {
         let mut copies = Vec::new();
         for (count, Holder { name, uid, packed }) in holders.iter().enumerate() {
             let unusable = |why: &dyn Display| {
@@ -177,7 +180,7 @@ impl Requests {
     }
 
     /// Stores the manifest on a claim, or with none, removes it.
-    pub async fn copy_to(
+    pub(crate) async fn copy_to(
         &self,
         claim: &str,
         manifest: Option<&Manifest>,
@@ -200,7 +203,7 @@ impl Requests {
 
     /// The set as it was when it went, which may be later than any poll saw it. Without the right to
     /// watch, it is `known`.
-    pub async fn last_state(&self, known: &Manifest) -> Manifest {
+    pub(crate) async fn last_state(&self, known: &Manifest) -> Manifest {
         let replay = async {
             let named = WatchParams::default().fields(&format!("metadata.name={}", self.name));
             let params = named.timeout(REPLAY_SECONDS);
@@ -217,12 +220,12 @@ impl Requests {
             .unwrap_or_else(|| known.clone())
     }
 
-    pub async fn patch(&self, patch: &SetPatch) -> Result<(), Error> {
+    pub(crate) async fn patch(&self, patch: &SetPatch) -> Result<(), Error> {
         self.try_patch(patch).await?;
         self.send_patch(&patch.patch, false).await.map(|_| ())
     }
 
-    pub async fn try_patch(&self, SetPatch { patch, spec }: &SetPatch) -> Result<(), Error> {
+    pub(crate) async fn try_patch(&self, SetPatch { patch, spec }: &SetPatch) -> Result<(), Error> {
         self.compare("an update of", spec, &self.send_patch(patch, true).await?)
     }
 
@@ -232,7 +235,7 @@ impl Requests {
         Ok(self.sets.patch(&self.name, &params, &patch).await?.json["spec"].take())
     }
 
-    pub async fn create(&self, manifest: &Manifest) -> Result<(), Error> {
+    pub(crate) async fn create(&self, manifest: &Manifest) -> Result<(), Error> {
         self.try_create(manifest).await?;
         self.send_create(manifest.0.clone(), false)
             .await
@@ -240,13 +243,13 @@ impl Requests {
     }
 
     /// While the name is taken, a conflict means that everything else has passed.
-    pub async fn try_create(&self, manifest: &Manifest) -> Result<(), Error> {
+    pub(crate) async fn try_create(&self, manifest: &Manifest) -> Result<(), Error> {
         let spec = self.send_create(manifest.0.clone(), true).await?;
         self.compare("a new", manifest.spec(), &spec)
     }
 
     /// Under another name, a dry run shows what admission would make of a set that still exists.
-    pub async fn try_twin(&self, manifest: &Manifest) -> Result<(), Error> {
+    pub(crate) async fn try_twin(&self, manifest: &Manifest) -> Result<(), Error> {
         let start = self.name[..self.name.floor_char_boundary(40)].trim_end_matches(['.', '-']);
         let name = format!("{start}-{:08x}", fastrand::u32(..));
         let mut twin = manifest.0.clone();
@@ -283,7 +286,7 @@ impl Requests {
         .into())
     }
 
-    pub async fn delete(&self, set: &Manifest, dry_run: bool) -> Result<(), ApiError> {
+    pub(crate) async fn delete(&self, set: &Manifest, dry_run: bool) -> Result<(), ApiError> {
         let unchanged = Preconditions {
             uid: Some(set.uid().into()),
             resource_version: (!dry_run).then(|| set.version().into()),
@@ -296,7 +299,12 @@ impl Requests {
         Ok(())
     }
 
-    pub async fn free_claim(&self, name: &str, owner: &Uid, dry_run: bool) -> Result<(), ApiError> {
+    pub(crate) async fn free_claim(
+        &self,
+        name: &str,
+        owner: &Uid,
+        dry_run: bool,
+    ) -> Result<(), ApiError> {
         let owners = json!([{"$patch": "delete", "uid": owner.as_str()}]);
         let patch = Patch::Strategic(json!({"metadata": {"ownerReferences": owners}}));
         found(
@@ -307,7 +315,7 @@ impl Requests {
         .map(|_| ())
     }
 
-    pub async fn reset_status(&self, set: &Manifest) -> Result<(), ApiError> {
+    pub(crate) async fn reset_status(&self, set: &Manifest) -> Result<(), ApiError> {
         let patch = json!({"metadata": {"resourceVersion": set.version()}, "status": {"observedGeneration": null}});
         self.sets
             .patch_status(&self.name, &patch_params(false), &Patch::Merge(patch))
@@ -315,7 +323,7 @@ impl Requests {
         Ok(())
     }
 
-    pub async fn delete_revision(&self, name: &str) -> Result<(), ApiError> {
+    pub(crate) async fn delete_revision(&self, name: &str) -> Result<(), ApiError> {
         found(self.revisions.delete(name, &DeleteParams::default()).await).map(|_| ())
     }
 }

@@ -15,14 +15,14 @@ use std::{
 const UNFINISHED: &str = ".unfinished.json";
 
 /// Where the manifests of one set's name are.
-pub struct Folder {
+pub(crate) struct Folder {
     path: PathBuf,
     /// `<namespace>_<set>`. Where another cluster has taken it, `_<uid>` is added.
     stem: String,
 }
 
 #[derive(Clone, Debug)]
-pub struct Saved {
+pub(crate) struct Saved {
     pub path: PathBuf,
     pub manifest: Manifest,
     pub written: Timestamp,
@@ -31,7 +31,7 @@ pub struct Saved {
 impl Saved {
     /// A manifest that 0.2.0 saved names no claims. A set that is older than such a file cannot have
     /// been made from it, so the file is another cluster's.
-    pub fn is_of(&self, seen: &Seen) -> bool {
+    pub(crate) fn is_of(&self, seen: &Seen) -> bool {
         let claims = self.manifest.claims();
         let is_older = |set: &Manifest| {
             let created = json::text(&set.0["metadata"]["creationTimestamp"]).parse::<Timestamp>();
@@ -50,7 +50,7 @@ impl Saved {
 }
 
 impl Folder {
-    pub fn new(root: Option<&Path>, server: &http::Uri, namespace: &str, set: &str) -> Self {
+    pub(crate) fn new(root: Option<&Path>, server: &http::Uri, namespace: &str, set: &str) -> Self {
         let usual = || {
             std::env::home_dir()
                 .unwrap_or_default()
@@ -70,7 +70,7 @@ impl Folder {
     }
 
     /// The newest first.
-    pub fn unfinished(&self) -> Result<Vec<Saved>, Error> {
+    pub(crate) fn unfinished(&self) -> Result<Vec<Saved>, Error> {
         let entries = match fs::read_dir(&self.path) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
@@ -98,7 +98,7 @@ impl Folder {
     }
 
     /// For a set that has no file yet.
-    pub fn free_path(&self, set: &Manifest) -> PathBuf {
+    pub(crate) fn free_path(&self, set: &Manifest) -> PathBuf {
         let usual = self.path.join(format!("{}{UNFINISHED}", self.stem));
         if usual.exists() {
             return self.path.join(format!(
@@ -111,18 +111,18 @@ impl Folder {
     }
 
     /// For a copy that a person must correct. No run reads it under this name.
-    pub fn draft_path(&self) -> PathBuf {
+    pub(crate) fn draft_path(&self) -> PathBuf {
         self.path.join(format!("{}.draft.json", self.stem))
     }
 
     /// Fails if the manifest could not be written, as on a full disk. It needs room for two copies.
-    pub fn check(&self, path: &Path, manifest: &Manifest) -> Result<(), Error> {
+    pub(crate) fn check(&self, path: &Path, manifest: &Manifest) -> Result<(), Error> {
         let drafts = || io::Result::Ok([self.draft(manifest)?, self.draft(manifest)?]);
         drafts().map(|_| ()).map_err(|error| failed(path, error))
     }
 
     /// All or nothing. Only its owner may read it, since a pod's environment can hold secrets.
-    pub fn write(&self, path: &Path, manifest: &Manifest) -> Result<(), Error> {
+    pub(crate) fn write(&self, path: &Path, manifest: &Manifest) -> Result<(), Error> {
         let write = || {
             self.draft(manifest)?.persist(path)?;
             fs::File::open(&self.path)?.sync_all()
@@ -140,7 +140,7 @@ impl Folder {
 }
 
 /// Returns where it is kept.
-pub fn finish(path: &Path) -> Result<PathBuf, Error> {
+pub(crate) fn finish(path: &Path) -> Result<PathBuf, Error> {
     let kept = path.with_extension("").with_extension("json");
     fs::rename(path, &kept).map_err(|error| failed(path, error))?;
     Ok(kept)

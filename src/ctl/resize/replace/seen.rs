@@ -13,7 +13,7 @@ use serde_json::Value;
 
 /// A list is `None` if this user may not read it.
 #[derive(Clone, Debug, Default)]
-pub struct Seen {
+pub(crate) struct Seen {
     pub set: Option<Manifest>,
     /// The old set as it was when it went, if this run saw it go.
     pub last_state: Option<Manifest>,
@@ -29,7 +29,7 @@ pub struct Seen {
 }
 
 #[derive(Clone, Debug)]
-pub struct Holder {
+pub(crate) struct Holder {
     pub name: String,
     pub uid: Uid,
     pub packed: String,
@@ -37,7 +37,7 @@ pub struct Holder {
 
 /// A pod or a claim. One that is being deleted does not count.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Dependent {
+pub(crate) struct Dependent {
     pub name: String,
     pub uid: Uid,
     pub ordinal: Option<u64>,
@@ -48,7 +48,7 @@ pub struct Dependent {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Revision {
+pub(crate) struct Revision {
     pub name: String,
     pub number: i64,
     pub owner: Option<Uid>,
@@ -56,18 +56,18 @@ pub struct Revision {
 }
 
 impl Dependent {
-    pub fn is_owned_by(&self, set: &Manifest) -> bool {
+    pub(crate) fn is_owned_by(&self, set: &Manifest) -> bool {
         self.owners.iter().any(|owner| owner.as_str() == set.uid())
     }
 
-    pub fn is_within(&self, set: &StatefulSet) -> bool {
+    pub(crate) fn is_within(&self, set: &StatefulSet) -> bool {
         self.ordinal
             .is_some_and(|ordinal| set.ordinals.contains(&ordinal))
     }
 }
 
 impl Revision {
-    pub fn from_json(revision: &Value) -> Self {
+    pub(crate) fn from_json(revision: &Value) -> Self {
         let mut template = revision["data"]["spec"]["template"].clone();
         json::remove(&mut template, "$patch");
         Self {
@@ -82,16 +82,16 @@ impl Revision {
 }
 
 impl Seen {
-    pub fn pods(&self) -> &[Dependent] {
+    pub(crate) fn pods(&self) -> &[Dependent] {
         self.pods.as_deref().unwrap_or_default()
     }
 
-    pub fn revision(&self, name: &str) -> Option<&Revision> {
+    pub(crate) fn revision(&self, name: &str) -> Option<&Revision> {
         self.revisions.iter().flatten().find(|it| it.name == name)
     }
 
     /// The claim that is to hold the set's manifest. One with a pod is the least likely to go.
-    pub fn holder(&self, set: &StatefulSet) -> Option<&str> {
+    pub(crate) fn holder(&self, set: &StatefulSet) -> Option<&str> {
         let members = self.claims.iter().filter(|it| it.ordinal.is_some());
         let first = members.min_by_key(|it| (!it.is_within(set), it.ordinal, &it.name));
         first.map(|it| it.name.as_str())
@@ -99,7 +99,7 @@ impl Seen {
 
     /// Whether the set has been made again, and `saved` has no more to do with it: it was made from
     /// another manifest, or another run has finished this one.
-    pub fn supersedes(&self, saved: &Manifest) -> bool {
+    pub(crate) fn supersedes(&self, saved: &Manifest) -> bool {
         let is_finished = |set: &Manifest| {
             self.holders.is_empty()
                 && !set.is_partitioned()
@@ -111,7 +111,7 @@ impl Seen {
     }
 
     /// The claims that the set owns now, and that a new one would not.
-    pub fn left_without_owner(&self) -> impl Iterator<Item = &Dependent> {
+    pub(crate) fn left_without_owner(&self) -> impl Iterator<Item = &Dependent> {
         let set = self.set.as_ref().map(|it| (it, it.set()));
         self.claims.iter().filter(move |claim| {
             (set.as_ref()).is_some_and(|(old, set)| claim.is_owned_by(old) && !claim.is_within(set))
@@ -119,7 +119,7 @@ impl Seen {
     }
 
     /// The revision of all the pods, if they have the same.
-    pub fn revision_of_pods(&self) -> Option<&str> {
+    pub(crate) fn revision_of_pods(&self) -> Option<&str> {
         let first = self.pods().first()?.revision.as_deref()?;
         self.pods()
             .iter()
@@ -129,7 +129,7 @@ impl Seen {
 
     /// Why creating a set from an earlier run's manifest would harm the pods that run now, if it
     /// would. The set may have changed between that run and its deletion.
-    pub fn outdates(&self, saved: &Manifest) -> Option<String> {
+    pub(crate) fn outdates(&self, saved: &Manifest) -> Option<String> {
         let set = saved.set();
         let replicas = set.ordinals.end - set.ordinals.start;
         let beyond = |all: &[Dependent]| -> Vec<String> {
@@ -160,7 +160,7 @@ impl Seen {
     }
 
     /// Each way in which `now`, under the `new` set, is not what this was.
-    pub fn losses(&self, now: &Self, new: &Manifest) -> Vec<String> {
+    pub(crate) fn losses(&self, now: &Self, new: &Manifest) -> Vec<String> {
         let set = new.set();
         let is_in = |all: &[Dependent], old: &Dependent| all.iter().any(|it| it.uid == old.uid);
         let pods = self

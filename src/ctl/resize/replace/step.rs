@@ -10,7 +10,7 @@ use crate::model::Uid;
 
 /// In the order in which they come.
 #[derive(Clone, Debug)]
-pub enum ReplaceStep {
+pub(crate) enum ReplaceStep {
     /// In the file.
     Save(Manifest),
     /// On this claim, so that any machine can finish.
@@ -38,7 +38,7 @@ pub enum ReplaceStep {
 
 /// Why a replacement must not go on.
 #[derive(Debug, thiserror::Error)]
-pub enum Halt {
+pub(crate) enum Halt {
     #[error("someone else has deleted the StatefulSet")]
     Deleted,
     /// No manifest would make it safe.
@@ -57,7 +57,7 @@ impl From<Halt> for crate::ctl::Error {
 
 /// What one run knows of one replacement.
 #[derive(Clone, Debug)]
-pub struct Replacement {
+pub(crate) struct Replacement {
     pub edit: TemplateEdit,
     /// The file's content, while it is unfinished.
     pub saved: Option<Manifest>,
@@ -70,7 +70,7 @@ pub struct Replacement {
 }
 
 impl Replacement {
-    pub fn new(edit: TemplateEdit, saved: Option<Manifest>, before: Seen) -> Self {
+    pub(crate) fn new(edit: TemplateEdit, saved: Option<Manifest>, before: Seen) -> Self {
         Self {
             edit,
             saved,
@@ -80,7 +80,7 @@ impl Replacement {
         }
     }
 
-    pub fn next(&self, seen: &Seen) -> Result<ReplaceStep, Halt> {
+    pub(crate) fn next(&self, seen: &Seen) -> Result<ReplaceStep, Halt> {
         Ok(match (self.next_for_set(seen)?, seen.copies.first()) {
             (ReplaceStep::Finish(_) | ReplaceStep::Done, Some((claim, _))) => {
                 ReplaceStep::RemoveCopy(claim.clone())
@@ -111,7 +111,7 @@ impl Replacement {
     }
 
     /// Notes a step that has been taken on what was `seen`.
-    pub fn took(&mut self, step: &ReplaceStep, seen: &Seen) {
+    pub(crate) fn took(&mut self, step: &ReplaceStep, seen: &Seen) {
         match step {
             ReplaceStep::Save(manifest) => self.saved = Some(manifest.clone()),
             ReplaceStep::Finish(_) => self.saved = None,
@@ -127,7 +127,7 @@ impl Replacement {
     }
 
     /// What someone else has changed in the set since this run began.
-    pub fn late_changes(&self) -> Vec<String> {
+    pub(crate) fn late_changes(&self) -> Vec<String> {
         match (&self.before.set, &self.saved) {
             (Some(old), Some(saved)) if old.uid() == saved.uid() && !old.is_being_deleted() => {
                 differences("spec", old.edited(&self.edit, &[]).spec(), saved.spec())

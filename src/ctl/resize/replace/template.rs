@@ -13,11 +13,11 @@ use std::collections::BTreeMap;
 
 /// The default changes nothing.
 #[derive(Clone, Debug, Default)]
-pub struct TemplateEdit(pub Vec<TemplateChange>);
+pub(crate) struct TemplateEdit(pub Vec<TemplateChange>);
 
 /// `None` leaves a field as it is.
 #[derive(Clone, Debug)]
-pub struct TemplateChange {
+pub(crate) struct TemplateChange {
     pub template: String,
     pub size: Option<Quantity>,
     pub class: Option<Option<String>>,
@@ -26,7 +26,7 @@ pub struct TemplateChange {
 impl TemplateEdit {
     /// A template gets the size that was asked for. With `--by`, or with no size and no class, it
     /// follows its largest claim, unless an interrupted run has `saved` what it was to be.
-    pub fn new(
+    pub(crate) fn new(
         set: &StatefulSet,
         edits: &[Edit],
         options: &Options,
@@ -72,7 +72,7 @@ impl TemplateEdit {
         Ok(Self(meant.map(change).collect()))
     }
 
-    pub fn is_made_in(&self, set: &StatefulSet) -> bool {
+    pub(crate) fn is_made_in(&self, set: &StatefulSet) -> bool {
         self.0.iter().all(|change| {
             set.template(&change.template).is_some_and(|template| {
                 change.size.is_none_or(|size| size == template.request)
@@ -84,7 +84,7 @@ impl TemplateEdit {
         })
     }
 
-    pub fn apply(&self, spec: &mut Value) {
+    pub(crate) fn apply(&self, spec: &mut Value) {
         for template in spec["volumeClaimTemplates"]
             .as_array_mut()
             .into_iter()
@@ -110,7 +110,7 @@ impl TemplateEdit {
     }
 
     /// Such as `the template data to 20Gi and the class fast`.
-    pub fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         self.words(
             |change| format!("the template {} to", change.template),
             "",
@@ -120,7 +120,7 @@ impl TemplateEdit {
     }
 
     /// What to change in a manifest or a chart.
-    pub fn in_manifest(&self) -> String {
+    pub(crate) fn in_manifest(&self) -> String {
         let start = |change: &TemplateChange| {
             format!("in the volumeClaimTemplates entry {}, set", change.template)
         };
@@ -164,12 +164,12 @@ impl TemplateEdit {
     }
 
     /// As the autoscaler's annotation has these sizes.
-    pub fn min_size(&self) -> Option<String> {
+    pub(crate) fn min_size(&self) -> Option<String> {
         let sizes = self.sizes();
         (!sizes.is_empty()).then(|| Sizes::ByTemplate(sizes).to_string())
     }
 
-    pub fn owned(&self, set: &StatefulSet) -> Option<String> {
+    pub(crate) fn owned(&self, set: &StatefulSet) -> Option<String> {
         let owner = set.metadata.owners.first()?;
         Some(format!(
             "StatefulSet {} belongs to the {} {}, so only its operator may replace it. Set {} there.",
@@ -181,7 +181,7 @@ impl TemplateEdit {
     }
 
     /// For a run that leaves the template as it is.
-    pub fn advice(&self, set: &StatefulSet, route: Route) -> Option<Remark> {
+    pub(crate) fn advice(&self, set: &StatefulSet, route: Route) -> Option<Remark> {
         let classes_alone = Self(
             self.0
                 .iter()

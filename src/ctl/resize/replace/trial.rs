@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 impl Replacer<'_> {
-    pub async fn try_out(&self, edit: &TemplateEdit, findings: &mut Findings) {
+    pub(crate) async fn try_out(&self, edit: &TemplateEdit, findings: &mut Findings) {
         for (is_unread, what) in [
             (self.seen.pods.is_none(), "pods"),
             (self.seen.revisions.is_none(), "ControllerRevisions"),

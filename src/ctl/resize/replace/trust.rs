@@ -20,7 +20,7 @@ const FIXED_IN_CLAIM: [&str; 7] = [
 ];
 
 /// Why nothing vouches for the copy, if so.
-pub fn doubt(copy: &Manifest, seen: &Seen) -> Option<&'static str> {
+pub(crate) fn doubt(copy: &Manifest, seen: &Seen) -> Option<&'static str> {
     let Some((revisions, pods)) = seen.revisions.as_ref().zip(seen.pods.as_ref()) else {
         return Some("you may not list the ControllerRevisions and pods that could confirm it");
     };

@@ -8,7 +8,7 @@ use crate::{
 };
 use std::path::Path;
 
-pub struct Unfinished {
+pub(crate) struct Unfinished {
     pub key: ObjectKey,
     /// Where it saved the set, in words.
     pub places: String,
@@ -16,7 +16,7 @@ pub struct Unfinished {
 }
 
 /// What the user may not read counts as none.
-pub async fn find_unfinished(
+pub(crate) async fn find_unfinished(
     cluster: &Cluster,
     root: Option<&Path>,
     name: &str,

@@ -7,7 +7,7 @@ mod stream;
 mod volume;
 
 pub(super) use status::refusal;
-pub use stream::{ListReader, Reader};
+pub(crate) use stream::{ListReader, Reader};
 
 use super::ApiError;
 use crate::model::{
@@ -130,11 +130,11 @@ fn not_protobuf() -> ApiError {
     ApiError::Malformed("it is not in Kubernetes' protobuf encoding".into())
 }
 
-pub fn pair(entry: &proto::Entry) -> (String, String) {
+pub(crate) fn pair(entry: &proto::Entry) -> (String, String) {
     (lossy(&entry.key), lossy(&entry.value))
 }
 
-pub fn lossy(bytes: &[u8]) -> String {
+pub(crate) fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
@@ -145,7 +145,7 @@ fn lookup(entries: &[proto::Entry], key: &str) -> Option<String> {
         .map(|entry| lossy(&entry.value))
 }
 
-pub fn non_empty(text: String) -> Option<String> {
+pub(crate) fn non_empty(text: String) -> Option<String> {
     (!text.is_empty()).then_some(text)
 }
 
@@ -154,7 +154,7 @@ fn version(text: &str) -> Result<Version, ApiError> {
         .map_err(|_| ApiError::Malformed(format!("the resourceVersion {text:?} is not a number")))
 }
 
-pub fn storage(amounts: &[proto::Amount]) -> Result<Option<Quantity>, ApiError> {
+pub(crate) fn storage(amounts: &[proto::Amount]) -> Result<Option<Quantity>, ApiError> {
     let amount = amounts
         .iter()
         .find(|amount| amount.resource == "storage")

@@ -25,7 +25,7 @@ impl Decode for Pod {
 
 impl proto::pod::Volume {
     /// Kubernetes names the claim of an ephemeral volume `<pod>-<volume>`.
-    pub fn claim(&self, namespace: &str, pod: &str) -> Option<ObjectKey> {
+    pub(crate) fn claim(&self, namespace: &str, pod: &str) -> Option<ObjectKey> {
         let source = self.source.as_ref()?;
         let name = match &source.persistent_volume_claim {
             Some(claim) => claim.claim_name.clone(),

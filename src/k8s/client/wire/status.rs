@@ -7,7 +7,7 @@ use prost::Message;
 use serde_json::Value;
 
 /// `path` is the request's.
-pub fn refusal(code: u16, retry_after: Option<u64>, path: &str, body: Bytes) -> ApiError {
+pub(crate) fn refusal(code: u16, retry_after: Option<u64>, path: &str, body: Bytes) -> ApiError {
     let status = match unwrap(body.clone()).map(proto::Status::decode) {
         Ok(Ok(status)) => status,
         _ => from_json(body),

@@ -16,14 +16,14 @@ const ENVELOPE_RAW: u64 = 2;
 const LIST_METADATA: u64 = 1;
 const LIST_ITEMS: u64 = 2;
 
-pub struct Reader {
+pub(crate) struct Reader {
     chunks: Chunks,
     chunk: Bytes,
     position: u64,
 }
 
 /// One page of a list. Its version and token are known once its items have been read.
-pub struct ListReader {
+pub(crate) struct ListReader {
     reader: Reader,
     end: u64,
     meta: proto::ListMeta,
@@ -31,7 +31,7 @@ pub struct ListReader {
 
 impl ListReader {
     /// The next item's bytes.
-    pub async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
         let reader = &mut self.reader;
         while reader.position < self.end {
             let (field, length) = reader.field().await?;
@@ -49,18 +49,18 @@ impl ListReader {
         Ok(None)
     }
 
-    pub fn version(&self) -> Result<Version, ApiError> {
+    pub(crate) fn version(&self) -> Result<Version, ApiError> {
         super::version(&self.meta.resource_version)
     }
 
     /// Empty on the last page.
-    pub fn continue_token(&self) -> &str {
+    pub(crate) fn continue_token(&self) -> &str {
         &self.meta.continue_token
     }
 }
 
 impl Reader {
-    pub fn new(chunks: Chunks) -> Self {
+    pub(crate) fn new(chunks: Chunks) -> Self {
         Self {
             chunks,
             chunk: Bytes::new(),
@@ -69,7 +69,7 @@ impl Reader {
     }
 
     /// Reads a list's envelope, up to its content.
-    pub async fn list(mut self) -> Result<ListReader, ApiError> {
+    pub(crate) async fn list(mut self) -> Result<ListReader, ApiError> {
         if self.take(MAGIC.len() as u64).await? != MAGIC {
             return Err(not_protobuf());
         }
@@ -89,7 +89,7 @@ impl Reader {
     }
 
     /// The next watch event's type and object, or `None` when the server has ended the watch.
-    pub async fn event(&mut self) -> Result<Option<(String, Bytes)>, ApiError> {
+    pub(crate) async fn event(&mut self) -> Result<Option<(String, Bytes)>, ApiError> {
         if !self.fill().await? {
             return Ok(None);
         }

@@ -2,7 +2,7 @@
 
 mod summary;
 
-pub use summary::{Summary, is_newer};
+pub(crate) use summary::{Summary, is_newer};
 
 use crate::{
     k8s::client::{Client, path},
@@ -12,14 +12,14 @@ use crate::{
 use bytes::Bytes;
 use std::time::Duration;
 
-pub const ROUTE: &str = "stats/summary";
+pub(crate) const ROUTE: &str = "stats/summary";
 /// The usual 110 pods make half a megabyte.
-pub const MAX_BYTES: usize = 8 << 20;
-pub const TIME_LIMIT: Duration = Duration::from_secs(10);
+pub(crate) const MAX_BYTES: usize = 8 << 20;
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// Through the API server, which needs `get` on `nodes/proxy`. That also permits exec, so this is
 /// only for a person's own credentials.
-pub async fn through_proxy<'a>(
+pub(crate) async fn through_proxy<'a>(
     client: &Client,
     node: &str,
     claims: impl Iterator<Item = &'a ObjectKey>,
@@ -38,7 +38,7 @@ pub async fn through_proxy<'a>(
     read(node, claims, limit, body).await
 }
 
-pub async fn read<'a>(
+pub(crate) async fn read<'a>(
     node: &str,
     claims: impl Iterator<Item = &'a ObjectKey>,
     limit: Duration,
@@ -50,6 +50,6 @@ pub async fn read<'a>(
     summary.map_err(|error| failed(node, &format!("it sent no summary ({error})")))
 }
 
-pub fn failed(node: &str, why: &str) -> StatsError {
+pub(crate) fn failed(node: &str, why: &str) -> StatsError {
     StatsError::NodeFailed(text::tidy(&format!("node {node} failed: {why}")).into())
 }

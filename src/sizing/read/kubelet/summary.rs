@@ -14,7 +14,7 @@ use std::{collections::HashMap, fmt};
 
 /// What one node says of the claims that it was asked about.
 #[derive(Debug, Default)]
-pub struct Summary(HashMap<ObjectKey, Result<VolumeStats, StatsError>>);
+pub(crate) struct Summary(HashMap<ObjectKey, Result<VolumeStats, StatsError>>);
 
 // Lists stay text, and are read an item at a time. So a reply takes no more memory than its own
 // bytes, and one odd value spoils only its own volume.
@@ -54,7 +54,7 @@ struct ClaimRef<'a> {
 impl Summary {
     /// Pass only claims that the API server shows on one of this node's pods. A node could say
     /// anything of the others.
-    pub fn parse<'a>(
+    pub(crate) fn parse<'a>(
         json: &[u8],
         claims: impl Iterator<Item = &'a ObjectKey>,
     ) -> Result<Self, serde_json::Error> {
@@ -78,7 +78,7 @@ impl Summary {
         Ok(Self(claims))
     }
 
-    pub fn of(&self, claim: &ObjectKey) -> Result<VolumeStats, StatsError> {
+    pub(crate) fn of(&self, claim: &ObjectKey) -> Result<VolumeStats, StatsError> {
         self.0
             .get(claim)
             .cloned()
@@ -116,7 +116,7 @@ fn each<'a, T: Deserialize<'a>>(
 }
 
 /// Any sample is newer than none.
-pub fn is_newer(
+pub(crate) fn is_newer(
     reading: &Result<VolumeStats, StatsError>,
     than: &Result<VolumeStats, StatsError>,
 ) -> bool {
