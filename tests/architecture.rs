@@ -159,6 +159,7 @@ fn the_sidecar_alone_is_at_most_15_000_lines_and_knows_nothing_of_the_add_ons_su
         .concat();
     all.retain(|(path, _)| !path.contains("cli/commands/") && !path.ends_with("cli/autoscaler.rs"));
     let lines: usize = all.iter().map(|(_, code)| code.lines().count()).sum();
+    println!("{lines} lines");
     assert!(lines <= 15_000, "{lines}");
     for (path, code) in all
         .iter()

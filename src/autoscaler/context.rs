@@ -31,13 +31,17 @@ const REVIEWED_AT_ONCE: usize = 1000;
 /// In intervals. A step never relies on an earlier check, so this only makes a Warning timely.
 const GUARD_PERIOD: i64 = 10;
 
+pub(crate) const STATEFUL_SETS: Check = Check::Other("StatefulSets");
+pub(crate) const STORAGE_CLASSES: Check = Check::Other("StorageClasses");
+pub(crate) const QUOTAS: Check = Check::Other("Quotas");
+pub(crate) const KUBELETS: Check = Check::Other("Kubelets");
 pub(crate) const WATCHED: [Check; 6] = [
     Check::Claims,
     Check::Node,
     Check::Pods,
-    Check::StatefulSets,
-    Check::StorageClasses,
-    Check::Quotas,
+    STATEFUL_SETS,
+    STORAGE_CLASSES,
+    QUOTAS,
 ];
 
 /// What lasts as long as the process.
@@ -203,7 +207,7 @@ impl<'a> Context<'a> {
 
 impl Drop for Context<'_> {
     fn drop(&mut self) {
-        for check in WATCHED.into_iter().chain([Check::Kubelets]) {
+        for check in WATCHED.into_iter().chain([KUBELETS]) {
             self.autoscaler.telemetry.health.clear(check);
         }
     }

@@ -2,7 +2,6 @@
 
 use super::record::{REMIND_AFTER, Record};
 use crate::{
-    k8s::client::{ByName, Objects},
     model::{AttributesClass, Fingerprint, ObjectKey, Uid, Version},
     sizing::{
         Kubelet, Mounts, PodSummary, Quota, StatefulSet, StorageClass,
@@ -11,6 +10,7 @@ use crate::{
             AnnotationSource, ClaimIndex, ClaimSummary, Clock, ClusterSnapshot, Decision, Need,
             Reading, Verdict,
         },
+        read::{ByName, Objects},
     },
 };
 use arcstr::ArcStr;

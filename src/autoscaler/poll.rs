@@ -1,7 +1,7 @@
 //! Asks kubelets for their volume stats. Each node is asked on its own, so none holds up another.
 
 use super::{
-    context::Context,
+    context::{Context, KUBELETS},
     dial::Unreached,
     inventory::Mounted,
     kubelets::{Kubelets, Token},
@@ -12,7 +12,6 @@ use crate::{
         StatsError,
         read::kubelet::{self, Summary},
     },
-    telemetry::Check,
 };
 use arcstr::ArcStr;
 use futures::{Stream, StreamExt, stream::FuturesUnordered};
@@ -76,7 +75,7 @@ pub(crate) async fn poll(context: &Context<'_>, crashed: impl Stream<Item = Obje
     let mut token = autoscaler.settings.kubelet_account().map(Token::new);
     let mut nodes = Nodes::default();
     let mut replies = FuturesUnordered::new();
-    health.pending(Check::Kubelets, "asking kubelets");
+    health.pending(KUBELETS, "asking kubelets");
     context.until_current().await;
     let mut ticks = interval(autoscaler.settings.interval);
     let mut extra_ticks = interval((ticks.period() / HASTE).max(Duration::from_millis(1)));
@@ -132,7 +131,7 @@ impl Nodes {
             }
         }
         if due.is_empty() {
-            context.autoscaler.telemetry.health.clear(Check::Kubelets);
+            context.autoscaler.telemetry.health.clear(KUBELETS);
         }
         self.failing.retain(|node| {
             inventory.nodes.contains_key(&ObjectKey::new("", node)) || due.contains_key(node)
@@ -160,7 +159,7 @@ impl Nodes {
                 info!(%node, "Its kubelet answers again");
             }
             self.answering.insert(node);
-            return health.clear(Check::Kubelets);
+            return health.clear(KUBELETS);
         };
         self.answering.remove(&node);
         if self.failing.insert(node.clone()) {
@@ -168,7 +167,7 @@ impl Nodes {
         }
         if self.answering.is_empty() && self.asked.iter().all(|(it, _)| self.failing.contains(it)) {
             health.report(
-                Check::Kubelets,
+                KUBELETS,
                 format!("no kubelet gives volume stats: {failure}"),
             );
         }

@@ -266,3 +266,12 @@ fn subject(claim: &ObjectKey, work: &Work) -> InvolvedObject {
         component: COMPONENT.into(),
     }
 }
+
+impl ApiError {
+    /// Admission answers 403 too, and only the API server's words tell the two apart.
+    fn is_of_authorization(&self) -> bool {
+        let names_user =
+            |it: &str| it.contains(" is forbidden: User \"") && it.contains("\" cannot ");
+        matches!(self, Self::Status { code: 403, message, .. } if names_user(message))
+    }
+}

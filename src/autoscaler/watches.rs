@@ -1,16 +1,23 @@
 //! The watches that keep the inventory in step with the cluster.
 
-use super::{context::Context, inventory::Inventory, wake::WORTHWHILE_FOR};
+use super::{
+    context::{Context, QUOTAS, STATEFUL_SETS, STORAGE_CLASSES},
+    inventory::Inventory,
+    wake::WORTHWHILE_FOR,
+};
 use crate::{
     k8s::{
-        client::{ApiError, ByName, Client, index::Feed, watch::Update, wire::Decode},
+        client::{ApiError, Client, index::Feed, watch::Update, wire::Decode},
         rbac::Permission,
     },
     model::{AttributesClass, Claim, ObjectKey},
     sizing::{
         PodSummary, StatefulSet, WithMetadata, annotation,
         policy::{ClaimIndex, ClaimSummary, Progress, keep},
-        read::kinds::{self, Kind, Selector, Updates},
+        read::{
+            ByName,
+            kinds::{self, Kind, Selector, Updates},
+        },
     },
     telemetry::Check,
 };
@@ -50,21 +57,15 @@ pub(crate) async fn follow_all(
         follow(context, Check::Pods, own, |it| it, take_pod),
         follow(
             context,
-            Check::StatefulSets,
+            STATEFUL_SETS,
             own,
             |it| &mut it.sets,
             |_, it| trim_set(it)
         ),
+        follow(context, QUOTAS, own, |it| &mut it.quotas, |_, it| Some(it)),
         follow(
             context,
-            Check::Quotas,
-            own,
-            |it| &mut it.quotas,
-            |_, it| Some(it)
-        ),
-        follow(
-            context,
-            Check::StorageClasses,
+            STORAGE_CLASSES,
             None,
             |it| &mut it.classes,
             |_, it| Some(it)

@@ -11,16 +11,16 @@ fn refuse(word: &str, feature: &str) -> Result<Invocation, clap::Error> {
 }
 
 #[cfg(not(feature = "autoscaler"))]
-pub mod autoscaler {
+pub(crate) mod autoscaler {
     use super::{Invocation, refuse};
 
-    pub fn parse(_: Vec<std::ffi::OsString>) -> Result<Invocation, clap::Error> {
+    pub(crate) fn parse(_: Vec<std::ffi::OsString>) -> Result<Invocation, clap::Error> {
         refuse("autoscaler", "autoscaler")
     }
 }
 
 #[cfg(not(feature = "ctl"))]
-pub mod commands {
+pub(crate) mod commands {
     use super::{ErrorKind, Invocation, refuse};
     use crate::cli::stray::COMMANDS;
     use std::ffi::OsString;
@@ -43,7 +43,7 @@ pub mod commands {
         is_subcommand
     }
 
-    pub fn parse(_: bool, words: Vec<OsString>) -> Result<Invocation, clap::Error> {
+    pub(crate) fn parse(_: bool, words: Vec<OsString>) -> Result<Invocation, clap::Error> {
         match &*words
             .first()
             .map_or("status".into(), |it| it.to_string_lossy())

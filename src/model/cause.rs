@@ -64,11 +64,6 @@ impl Cause {
         self.into()
     }
 
-    /// Whether a smaller request might succeed.
-    pub(crate) fn may_be_about_size(self) -> bool {
-        matches!(self, Self::SizeLimit | Self::CachingMode | Self::Quota)
-    }
-
     /// Whether only a change of the request can help. `is_refused` says that a code, at any depth,
     /// calls the request itself wrong.
     pub(crate) fn is_permanent(self, is_refused: bool) -> bool {

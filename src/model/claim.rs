@@ -38,11 +38,6 @@ impl Claim {
         !self.bound || (sized && classed && self.resize.conditions.is_empty())
     }
 
-    /// Whether it requests a class that it does not have yet. That may lift a refusal to expand it.
-    pub(crate) fn awaits_class(&self) -> bool {
-        self.attributes_class.is_some() && self.attributes_class != self.modify.current
-    }
-
     /// Whether the disk has grown, and the file system has yet to.
     pub fn awaits_node(&self) -> bool {
         let ResizeStatus {

@@ -9,14 +9,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub const DRIVER: &str = "csi.example.com";
+pub(crate) const DRIVER: &str = "csi.example.com";
 
-pub fn gib(count: i64) -> Quantity {
+pub(crate) fn gib(count: i64) -> Quantity {
     Quantity::from_bytes(count << 30)
 }
 
 /// A settled claim and its volume.
-pub fn pair(name: &str, size: i64) -> (Claim, Volume) {
+pub(crate) fn pair(name: &str, size: i64) -> (Claim, Volume) {
     let key = ObjectKey::new("ns", name);
     let uid = Uid::new(name);
     let volume = Volume {
@@ -56,13 +56,13 @@ pub fn pair(name: &str, size: i64) -> (Claim, Volume) {
 }
 
 /// A time that is this long after an arbitrary start.
-pub fn at(seconds: f64) -> Instant {
+pub(crate) fn at(seconds: f64) -> Instant {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     *START + Duration::from_secs_f64(seconds)
 }
 
 /// Seeded and quick. `PROPERTY_SEED` and `PROPTEST_CASES` make a longer search.
-pub fn seeded() -> Config {
+pub(crate) fn seeded() -> Config {
     let seed =
         std::env::var("PROPERTY_SEED").map_or(1, |seed| seed.parse().expect("PROPERTY_SEED"));
     Config {

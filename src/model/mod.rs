@@ -18,7 +18,7 @@ mod notice;
 mod operation;
 mod pod;
 mod priority;
-mod quantity;
+pub(crate) mod quantity;
 mod scope;
 pub(crate) mod text;
 mod volume;

@@ -7,8 +7,8 @@ use std::{
     str::FromStr,
 };
 
-const NANO: i128 = 1_000_000_000;
-const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+pub(crate) const NANO: i128 = 1_000_000_000;
+pub(crate) const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 /// From 10^-9 upwards, in steps of a thousand.
 const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
@@ -17,12 +17,12 @@ const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 /// Amounts past 10^29, ten orders beyond what CSI can carry, saturate.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Quantity {
-    nanos: i128,
-    notation: Notation,
+    pub(crate) nanos: i128,
+    pub(crate) notation: Notation,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Notation {
+pub(crate) enum Notation {
     Binary,
     #[default]
     Decimal,
@@ -41,39 +41,11 @@ impl Quantity {
         }
     }
 
-    /// The sum, in this amount's notation.
-    pub(crate) fn plus(self, other: Self) -> Self {
-        Self {
-            nanos: self.nanos.saturating_add(other.nanos),
-            ..self
-        }
-    }
-
-    pub(crate) fn minus(self, other: Self) -> Self {
-        self.plus(other.times(-1))
-    }
-
     pub fn times(self, factor: i32) -> Self {
         Self {
             nanos: self.nanos.saturating_mul(factor.into()),
             ..self
         }
-    }
-
-    /// As a person would type it. That is the canonical form, unless that has a fraction of a byte,
-    /// as 1.2Gi does.
-    pub fn typed(self) -> String {
-        let in_unit = |power: usize| {
-            let unit = NANO << (10 * power);
-            let thousandths = self.nanos.checked_mul(1000)?;
-            let number = (thousandths / unit) as f64 / 1000.0;
-            (self.nanos >= unit && thousandths % unit == 0)
-                .then(|| format!("{number}{}", BINARY[power]))
-        };
-        let fractional = (1..BINARY.len()).rev().find_map(in_unit);
-        fractional
-            .filter(|_| self.nanos % NANO != 0)
-            .unwrap_or_else(|| self.to_string())
     }
 
     /// Whole bytes, rounded up, unless they exceed what CSI can carry.

@@ -13,7 +13,8 @@ pub(crate) const NO_SECRET: &str = "error getting secret";
 pub(crate) const UNPINNED: &str =
     "has no node affinity, so a resizer that runs with --node-deployment leaves it alone";
 pub(crate) const STILL_TRYING: &str = "; still trying";
-const EMPTY_SECRET: &[&str] = &["provided secret is empty", "secrets cannot be nil or empty"];
+pub(crate) const EMPTY_SECRET: &[&str] =
+    &["provided secret is empty", "secrets cannot be nil or empty"];
 /// How Go prints a gRPC status, up to its code.
 const RPC_ERROR: &str = "rpc error: code = ";
 
@@ -224,19 +225,6 @@ pub(crate) fn is_timeout(message: &str) -> bool {
 pub(crate) fn is_busy(message: &str) -> bool {
     let lower = message.to_lowercase();
     BUSY.iter().any(|part| lower.contains(part)) && !lower.contains(FAILED_DISK)
-}
-
-pub(crate) fn lacks_secret(message: &str) -> bool {
-    let lower = message.to_lowercase();
-    EMPTY_SECRET.iter().any(|part| lower.contains(part))
-}
-
-/// The volume that one of kubelet's events on a pod failed to expand.
-pub(crate) fn volume_kubelet_failed_on(message: &str) -> Option<&str> {
-    let (what, rest) = message.split_once(" for volume \"")?;
-    what.to_lowercase()
-        .contains("expand")
-        .then(|| rest.split('"').next())?
 }
 
 /// The words of a message, less those with a digit in them, in no order. Two messages with the same

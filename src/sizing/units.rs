@@ -1,7 +1,10 @@
 //! Sizes and ages, as they are shown to people.
 
-use crate::model::Quantity;
 pub(crate) use crate::model::text::age;
+use crate::model::{
+    Quantity,
+    quantity::{BINARY, NANO},
+};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -28,4 +31,34 @@ pub(crate) fn size(count: u64) -> String {
 pub(crate) fn date(time: i64) -> String {
     let time = Timestamp::from_second(time).unwrap_or(Timestamp::MAX);
     time.strftime("%Y-%m-%d %H:%M UTC").to_string()
+}
+
+impl Quantity {
+    /// The sum, in this amount's notation.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            nanos: self.nanos.saturating_add(other.nanos),
+            ..self
+        }
+    }
+
+    pub(crate) fn minus(self, other: Self) -> Self {
+        self.plus(other.times(-1))
+    }
+
+    /// As a person would type it. That is the canonical form, unless that has a fraction of a byte,
+    /// as 1.2Gi does.
+    pub(crate) fn typed(self) -> String {
+        let in_unit = |power: usize| {
+            let unit = NANO << (10 * power);
+            let thousandths = self.nanos.checked_mul(1000)?;
+            let number = (thousandths / unit) as f64 / 1000.0;
+            (self.nanos >= unit && thousandths % unit == 0)
+                .then(|| format!("{number}{}", BINARY[power]))
+        };
+        let fractional = (1..BINARY.len()).rev().find_map(in_unit);
+        fractional
+            .filter(|_| self.nanos % NANO != 0)
+            .unwrap_or_else(|| self.to_string())
+    }
 }

@@ -24,10 +24,8 @@ pub enum Check {
     Node,
     Lease,
     Pods,
-    StatefulSets,
-    StorageClasses,
-    Quotas,
-    Kubelets,
+    /// One of the autoscaler's own, by its name.
+    Other(&'static str),
 }
 
 #[derive(Default)]

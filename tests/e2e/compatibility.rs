@@ -49,6 +49,7 @@ async fn every_released_flag_is_accepted() {
         Some("resize"),
         Some("usage"),
         Some("autoscaler"),
+        Some("guard"),
     ] {
         let is_known = async |flag: &str| {
             let mut command = Command::new(program());
@@ -165,11 +166,29 @@ async fn every_released_name_route_and_exit_code_is_still_there() {
     let usage: Value = serde_json::from_str(&user.run("usage done -o json").await.out).unwrap();
     let fields = usage["items"][0].as_object().unwrap().keys().cloned();
     still_there("fields usage", &fields.collect()).unwrap();
+    let plan = user
+        .run("resize done --size=3Gi --dry-run -o json")
+        .await
+        .out;
+    let plan: Value = serde_json::from_str(&plan).unwrap();
+    let fields = [&plan, &plan["items"][0]].map(|it| it.as_object().unwrap().keys().cloned());
+    still_there("fields resize", &fields.into_iter().flatten().collect()).unwrap();
     for (code, line) in lines("exit")
         .into_iter()
         .filter_map(|line| line.split_once(' '))
     {
         assert_eq!(user.run(line).await.status, code.parse().ok(), "{line}");
+    }
+}
+
+/// Other tests bring each of these about. This one only finds a name that is gone.
+#[test]
+fn the_executable_still_has_every_other_name_that_the_manual_shows() {
+    let executable = std::fs::read(program()).unwrap();
+    let text = String::from_utf8_lossy(&executable);
+    assert!(!text.contains("csi-resizer/no-such-name"));
+    for name in released("words").chain(released("metrics autoscaler")) {
+        assert!(text.contains(name), "{name}");
     }
 }
 

@@ -16,7 +16,7 @@ mod kubernetes {
 
 #[allow(dead_code)]
 pub mod proto {
-    pub use super::kubernetes::*;
+    pub(crate) use super::kubernetes::*;
     include!(concat!(env!("OUT_DIR"), "/sizing.rs"));
 }
 

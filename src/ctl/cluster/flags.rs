@@ -76,3 +76,31 @@ impl ClusterFlags {
         }
     }
 }
+
+impl ConfigSource {
+    /// As kubectl does: the flag, else `KUBECONFIG`, else `~/.kube/config`, else the pod's service
+    /// account.
+    fn like_kubectl(
+        kubeconfig: Option<PathBuf>,
+        context: Option<String>,
+        impersonation: Impersonation,
+    ) -> Self {
+        let mut usual: Vec<_> = match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())
+        {
+            Some(list) => std::env::split_paths(&list).collect(),
+            None => std::env::home_dir()
+                .map(|home| home.join(".kube/config"))
+                .into_iter()
+                .collect(),
+        };
+        usual.retain(|path| path.is_file());
+        let advice = "no kubeconfig was found either; set KUBECONFIG or pass --kubeconfig";
+        Self {
+            kubeconfigs: kubeconfig.map_or(usual, |path| vec![path]),
+            context,
+            impersonation,
+            server: None,
+            advice,
+        }
+    }
+}

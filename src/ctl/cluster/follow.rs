@@ -4,12 +4,15 @@
 use super::AT_ONCE;
 use crate::{
     k8s::client::{
-        ApiError, ByName, Client, Objects,
+        ApiError, Client,
         index::{Feed, Index},
         watch::Update,
     },
     model::ObjectKey,
-    sizing::read::kinds::{Kind, Selector},
+    sizing::read::{
+        ByName, Objects,
+        kinds::{Kind, Selector},
+    },
 };
 use async_stream::stream;
 use futures::{

@@ -6,12 +6,15 @@ use super::{
 };
 use crate::{
     ctl::Error,
-    k8s::client::{Objects, path, watch::Collection, wire::Decode},
+    k8s::client::{path, watch::Collection, wire::Decode},
     model::{Claim, ObjectKey},
     sizing::{
         Lineage, Member, Metadata, PodSummary, StatefulSet, WithMetadata,
         policy::ClaimSummary,
-        read::kinds::{Kind, Selector},
+        read::{
+            Objects,
+            kinds::{Kind, Selector},
+        },
     },
 };
 use futures::{StreamExt, TryStreamExt, stream};

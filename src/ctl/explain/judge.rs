@@ -288,3 +288,10 @@ fn assumed_volume(claim: &Claim) -> Volume {
         affinity: None,
     }
 }
+
+impl Claim {
+    /// Whether it requests a class that it does not have yet. That may lift a refusal to expand it.
+    pub(crate) fn awaits_class(&self) -> bool {
+        self.attributes_class.is_some() && self.attributes_class != self.modify.current
+    }
+}

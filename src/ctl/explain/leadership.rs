@@ -1,12 +1,9 @@
 //! Whether a driver has a resizer, as far as its Lease shows.
 
 use crate::{
-    k8s::{
-        client::Objects,
-        election::{Leadership, LeaseHolder, LeaseName},
-    },
+    k8s::election::{Leadership, LeaseHolder, LeaseName},
     model::{ObjectKey, json},
-    sizing::autoscaler_lease,
+    sizing::{autoscaler_lease, read::Objects},
 };
 use serde_json::Value;
 

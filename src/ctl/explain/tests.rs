@@ -10,7 +10,7 @@ use crate::{
         gather::Facts,
     },
     k8s::{
-        client::{ApiError, Objects},
+        client::ApiError,
         election::{LeaseHolder, LeaseName},
     },
     model::{
@@ -20,7 +20,7 @@ use crate::{
         fixtures::{DRIVER, gib, pair},
     },
     sidecar::plan::Rules,
-    sizing::{Mount, Mounts, Owner, PodSummary, StatefulSet, Warning},
+    sizing::{Mount, Mounts, Owner, PodSummary, StatefulSet, Warning, read::Objects},
 };
 
 fn one<T>(namespace: &str, name: &str, object: T) -> Known<T> {
@@ -253,6 +253,7 @@ fn claims_that_fail_alike_share_one_explanation_and_one_command() {
 #[test]
 fn a_failure_is_not_called_a_missing_permission() {
     let (claim, mut facts) = queued("data");
+    (facts.needed.leases, facts.needed.warnings) = (true, true);
     facts.leases.reading = Reading::Failed(ApiError::status(500, "broken"));
     facts.warnings.reading = Reading::Failed(ApiError::status(403, "no"));
     let text = text(&(claim, facts));

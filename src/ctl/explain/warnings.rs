@@ -1,7 +1,8 @@
 //! The Warning events that bear on claims: the resizer's on the claim, and kubelet's on its pods.
 
 use crate::{
-    model::{Claim, Operation, Uid, wording},
+    model::{Cause, Claim, Operation, Uid, wording},
+    sidecar::plan::{Assessment, Stage, after_failure, node_cause},
     sizing::Warning,
 };
 use std::collections::HashMap;
@@ -20,7 +21,7 @@ pub(crate) fn is_about_resizing(warning: &Warning) -> bool {
 }
 
 fn kubelets_volume(warning: &Warning) -> Option<&str> {
-    wording::volume_kubelet_failed_on(&warning.message).filter(|_| warning.is_kubelets)
+    volume_kubelet_failed_on(&warning.message).filter(|_| warning.is_kubelets)
 }
 
 impl<'a> Warnings<'a> {
@@ -59,4 +60,59 @@ impl<'a> Warnings<'a> {
             .filter(|it| it.last >= since)
             .collect()
     }
+}
+
+impl Assessment {
+    /// Takes in the latest Warning since the stage began. An uncertain failure, any failure with
+    /// recovery turned off, and what only the running resizer can know are told in events alone.
+    pub(crate) fn warned(&mut self, operation: Operation, claim: &Claim, warning: String) {
+        let code = wording::codes(&warning).next();
+        let (after_failure, cause) = after_failure(operation, code, &warning);
+        // Event times are whole seconds, so a driver's failure may be from just before the request
+        // was changed. It is ignored where the claim's own status would have shown it.
+        let is_on_status = operation == Operation::Modify || claim.resize.state.is_some();
+        self.stage = match self.stage {
+            Stage::Queued if code.is_some() || cause == Cause::InUse => return,
+            Stage::Queued | Stage::ClassMissing
+                if matches!(cause, Cause::Unsupported | Cause::FeatureGate) =>
+            {
+                Stage::Unsupported
+            }
+            Stage::Queued => Stage::Blocked,
+            Stage::InProgress | Stage::Retrying
+                if after_failure == Stage::Infeasible && is_on_status =>
+            {
+                return;
+            }
+            Stage::InProgress | Stage::Retrying => after_failure,
+            _ => return,
+        };
+        self.message = Some(warning);
+        self.cause = Some(cause);
+    }
+
+    /// `Unknown` where only a gRPC code suggests one.
+    pub(crate) fn certain_cause(&self) -> Option<Cause> {
+        match (self.stage, &self.message) {
+            (Stage::Unsupported, _) | (_, None) => self.cause,
+            (_, Some(message)) => Some(self.cause?.if_certain(message)),
+        }
+    }
+
+    /// Takes in what kubelet said on a pod, which is more than it writes on the claim.
+    pub(crate) fn kubelet_failed(&mut self, message: String) {
+        if self.stage == Stage::NodePending {
+            self.stage = Stage::NodeFailing;
+            self.cause = Some(node_cause(&message));
+            self.message = Some(message);
+        }
+    }
+}
+
+/// The volume that one of kubelet's events on a pod failed to expand.
+fn volume_kubelet_failed_on(message: &str) -> Option<&str> {
+    let (what, rest) = message.split_once(" for volume \"")?;
+    what.to_lowercase()
+        .contains("expand")
+        .then(|| rest.split('"').next())?
 }

@@ -84,7 +84,8 @@ impl Gatherer<'_> {
             WhichClaims::Read(claims) => {
                 self.named = Some(claims.iter().map(|claim| claim.key.clone()).collect());
                 let by_key = claims.into_iter().map(|claim| (claim.key.clone(), claim));
-                self.facts.claims = Known::from(by_key.collect::<crate::k8s::client::Objects<_>>());
+                self.facts.claims =
+                    Known::from(by_key.collect::<crate::sizing::read::Objects<_>>());
             }
             WhichClaims::Named(keys) => {
                 if let [only] = &keys[..] {

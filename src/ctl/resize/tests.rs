@@ -187,10 +187,10 @@ fn no_lease_is_a_note_and_a_vacant_one_a_refusal_and_each_is_said_once() {
             )
         });
         let facts = Facts {
-            volumes: volumes.collect::<crate::k8s::client::Objects<_>>().into(),
+            volumes: volumes.collect::<crate::sizing::read::Objects<_>>().into(),
             leases: holder
                 .into_iter()
-                .collect::<crate::k8s::client::Objects<_>>()
+                .collect::<crate::sizing::read::Objects<_>>()
                 .into(),
             ..Facts::default()
         };

@@ -16,13 +16,13 @@ const PLUGIN_LIMIT: Duration = Duration::from_secs(120);
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ConfigSource {
     /// Merged in this order. With none, the pod's service account is used.
-    kubeconfigs: Vec<PathBuf>,
-    context: Option<String>,
-    impersonation: Impersonation,
+    pub kubeconfigs: Vec<PathBuf>,
+    pub context: Option<String>,
+    pub impersonation: Impersonation,
     /// In place of the configured server.
-    server: Option<http::Uri>,
+    pub server: Option<http::Uri>,
     /// What to suggest if there is no kubeconfig, and no service account either.
-    advice: &'static str,
+    pub advice: &'static str,
 }
 
 /// kubectl's `--as` and `--as-group`.
@@ -41,32 +41,6 @@ impl ConfigSource {
             context: None,
             impersonation: Impersonation::default(),
             server: master,
-            advice,
-        }
-    }
-
-    /// As kubectl does: the flag, else `KUBECONFIG`, else `~/.kube/config`, else the pod's service
-    /// account.
-    pub(crate) fn like_kubectl(
-        kubeconfig: Option<PathBuf>,
-        context: Option<String>,
-        impersonation: Impersonation,
-    ) -> Self {
-        let mut usual: Vec<_> = match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())
-        {
-            Some(list) => std::env::split_paths(&list).collect(),
-            None => std::env::home_dir()
-                .map(|home| home.join(".kube/config"))
-                .into_iter()
-                .collect(),
-        };
-        usual.retain(|path| path.is_file());
-        let advice = "no kubeconfig was found either; set KUBECONFIG or pass --kubeconfig";
-        Self {
-            kubeconfigs: kubeconfig.map_or(usual, |path| vec![path]),
-            context,
-            impersonation,
-            server: None,
             advice,
         }
     }

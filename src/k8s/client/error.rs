@@ -94,13 +94,6 @@ impl ApiError {
         self.code() == Some(403) && !self.is_namespace_terminating()
     }
 
-    /// Admission answers 403 too, and only the API server's words tell the two apart.
-    pub(crate) fn is_of_authorization(&self) -> bool {
-        let names_user =
-            |it: &str| it.contains(" is forbidden: User \"") && it.contains("\" cannot ");
-        matches!(self, Self::Status { code: 403, message, .. } if names_user(message))
-    }
-
     pub(crate) fn is_namespace_terminating(&self) -> bool {
         self.means(Meaning::NamespaceTerminating)
     }

@@ -1,6 +1,5 @@
 //! The client of the API server.
 
-mod by_name;
 pub(crate) mod config;
 mod connector;
 mod error;
@@ -19,7 +18,6 @@ mod transport;
 pub(crate) mod watch;
 pub(crate) mod wire;
 
-pub(crate) use by_name::{ByName, Objects};
 pub(crate) use error::{ApiError, ConfigError, TermEnded, found};
 pub(crate) use raw::Raw;
 pub use requests::Client;

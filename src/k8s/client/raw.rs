@@ -2,9 +2,8 @@
 //! of a newer Kubernetes on a write, and fail a whole list on one odd value, such as a time late in
 //! the year 9999.
 
-use crate::model::json;
 use kube::{Resource, api::ObjectMeta};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use std::{borrow::Cow, marker::PhantomData};
 
@@ -31,14 +30,6 @@ impl<K> From<Value> for Raw<K> {
             metadata,
             kind: PhantomData,
         }
-    }
-}
-
-impl<K: DeserializeOwned> Raw<K> {
-    /// Without `managedFields`, whose times anyone who may edit the object can set.
-    pub(crate) fn typed(mut self) -> Result<K, serde_json::Error> {
-        json::remove(&mut self.json["metadata"], "managedFields");
-        serde_json::from_value(self.json)
     }
 }
 

@@ -16,4 +16,4 @@ pub use host::Host;
 pub(crate) use lease::{LeaseClient, LeaseName};
 pub use record::WallTime;
 pub(crate) use record::{LeaseRecord, Stored};
-pub(crate) use term::Term;
+pub use term::Term;

@@ -4,7 +4,7 @@ use super::SharedCache;
 use crate::{
     k8s::{
         client::{
-            Client, Objects,
+            Client,
             index::{Feed, Index},
             path,
             watch::{Collection, Item, Update, watcher},
@@ -15,7 +15,7 @@ use crate::{
     model::{AttributesClass, AttributesClasses, Backoff, LASTING, ObjectKey, Pace},
 };
 use futures::StreamExt;
-use std::{pin::pin, time::Duration};
+use std::{collections::BTreeMap, pin::pin, time::Duration};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -35,7 +35,7 @@ pub(super) async fn follow(client: Client, cache: SharedCache, listed: Cancellat
         cache,
         listed,
         warned_of: None,
-        classes: Objects::new(),
+        classes: BTreeMap::new(),
         version: path::CLASS_VERSIONS[0],
         is_listed: false,
     };
@@ -57,7 +57,7 @@ struct Follower {
     cache: SharedCache,
     listed: CancellationToken,
     warned_of: Option<String>,
-    classes: Objects<AttributesClass>,
+    classes: BTreeMap<ObjectKey, AttributesClass>,
     /// Of the API that is being watched.
     version: &'static str,
     is_listed: bool,
@@ -78,7 +78,10 @@ impl Index<AttributesClass> for Follower {
         self.cache
             .lock()
             .set_class(&item.identity.name, item.content.clone());
-        self.classes.apply(item);
+        match item.content {
+            Some(class) => self.classes.insert(item.identity.key(), class),
+            None => self.classes.remove(&item.identity.key()),
+        };
     }
 
     fn remove(&mut self, key: ObjectKey) {

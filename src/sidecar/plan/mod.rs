@@ -5,6 +5,8 @@
 
 mod claim_state;
 pub(crate) mod expand;
+#[cfg(test)]
+mod fixtures;
 mod memory;
 pub(crate) mod modify;
 mod operation_state;
@@ -19,7 +21,7 @@ pub(crate) use memory::Memory;
 pub use memory::{Answer, Grown};
 pub(crate) use operation_state::Demand;
 pub(crate) use preview::preview;
-pub(crate) use stage::{Assessment, Stage};
+pub(crate) use stage::{Assessment, Stage, after_failure, node_cause};
 pub use step::Call;
 pub(crate) use step::{Blocker, Step, Wait};
 pub use view::Expansion;

@@ -48,51 +48,6 @@ impl Stage {
 }
 
 impl Assessment {
-    /// Takes in the latest Warning since the stage began. An uncertain failure, any failure with
-    /// recovery turned off, and what only the running resizer can know are told in events alone.
-    pub(crate) fn warned(&mut self, operation: Operation, claim: &Claim, warning: String) {
-        let code = wording::codes(&warning).next();
-        let (after_failure, cause) = after_failure(operation, code, &warning);
-        // Event times are whole seconds, so a driver's failure may be from just before the request
-        // was changed. It is ignored where the claim's own status would have shown it.
-        let is_on_status = operation == Operation::Modify || claim.resize.state.is_some();
-        self.stage = match self.stage {
-            Stage::Queued if code.is_some() || cause == Cause::InUse => return,
-            Stage::Queued | Stage::ClassMissing
-                if matches!(cause, Cause::Unsupported | Cause::FeatureGate) =>
-            {
-                Stage::Unsupported
-            }
-            Stage::Queued => Stage::Blocked,
-            Stage::InProgress | Stage::Retrying
-                if after_failure == Stage::Infeasible && is_on_status =>
-            {
-                return;
-            }
-            Stage::InProgress | Stage::Retrying => after_failure,
-            _ => return,
-        };
-        self.message = Some(warning);
-        self.cause = Some(cause);
-    }
-
-    /// `Unknown` where only a gRPC code suggests one.
-    pub(crate) fn certain_cause(&self) -> Option<Cause> {
-        match (self.stage, &self.message) {
-            (Stage::Unsupported, _) | (_, None) => self.cause,
-            (_, Some(message)) => Some(self.cause?.if_certain(message)),
-        }
-    }
-
-    /// Takes in what kubelet said on a pod, which is more than it writes on the claim.
-    pub(crate) fn kubelet_failed(&mut self, message: String) {
-        if self.stage == Stage::NodePending {
-            self.stage = Stage::NodeFailing;
-            self.cause = Some(node_cause(&message));
-            self.message = Some(message);
-        }
-    }
-
     /// `None` if the operation has nothing left to do.
     pub(crate) fn of(operation: Operation, view: &View) -> Option<Self> {
         let claim = view.claim;
@@ -194,7 +149,11 @@ impl Assessment {
 }
 
 /// Where an operation stands after a call failed with this code and message.
-fn after_failure(operation: Operation, code: Option<Code>, message: &str) -> (Stage, Cause) {
+pub(crate) fn after_failure(
+    operation: Operation,
+    code: Option<Code>,
+    message: &str,
+) -> (Stage, Cause) {
     let cause = Cause::of(code, message);
     let is_refused = wording::codes(message)
         .chain(code)
@@ -210,7 +169,7 @@ fn after_failure(operation: Operation, code: Option<Code>, message: &str) -> (St
 }
 
 /// On the node, CSI gives FailedPrecondition only one meaning.
-fn node_cause(message: &str) -> Cause {
+pub(crate) fn node_cause(message: &str) -> Cause {
     let is_in_use = wording::codes(message).any(|code| code == Code::FailedPrecondition);
     if is_in_use {
         Cause::InUse

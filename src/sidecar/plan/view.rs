@@ -31,22 +31,6 @@ pub struct Rules {
     pub retry: Backoff,
 }
 
-#[cfg(test)]
-impl Rules {
-    pub(crate) const FOR_TESTS: Self = Self {
-        expansion: Expansion::Controller,
-        driver_modifies: true,
-        recover: true,
-        annotate: true,
-        classes: true,
-        wait_for_pods: true,
-        retry: Backoff {
-            start: std::time::Duration::from_secs(1),
-            max: std::time::Duration::from_secs(300),
-        },
-    };
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expansion {
     Controller,

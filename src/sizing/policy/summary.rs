@@ -201,7 +201,7 @@ fn progress(claim: &Claim) -> Progress {
         let cause = Cause::of(error.reason.parse().ok(), &error.message);
         error.kind == ConditionKind::ControllerResizeError
             && resize.allocated == Some(claim.request)
-            && cause.may_be_about_size()
+            && matches!(cause, Cause::SizeLimit | Cause::CachingMode | Cause::Quota)
     };
     let failing = |why: &str| Progress::Failing {
         why: text::tidy(why).into(),

@@ -10,7 +10,7 @@ use crate::{
         },
         election::LeaseHolder,
     },
-    model::{AttributesClass, Claim, LASTING, Quantity, Requirement, Uid, Volume, text},
+    model::{AttributesClass, Claim, LASTING, Quantity, Requirement, Uid, Volume, json, text},
     sizing::{
         Kubelet, Metadata, PodSummary, Quota, StatefulSet, StorageClass, Warning, annotation,
     },
@@ -277,13 +277,15 @@ where
 }
 
 /// One bad object must not stop the others.
-fn item<K: Resource + DeserializeOwned, T: From<K>>(object: Raw<K>) -> Item<T> {
+fn item<K: Resource + DeserializeOwned, T: From<K>>(mut object: Raw<K>) -> Item<T> {
     let identity = Identity {
         namespace: object.namespace().unwrap_or_default(),
         name: object.name_any(),
         ..Identity::default()
     };
-    let content = object.typed().inspect_err(|error| {
+    // Anyone who may edit the object can put an odd time there.
+    json::remove(&mut object.json["metadata"], "managedFields");
+    let content = serde_json::from_value::<K>(object.json).inspect_err(|error| {
         warn!(object = %identity.key(), %error, "Skipping an unreadable object");
     });
     Item {

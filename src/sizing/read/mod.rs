@@ -1,10 +1,13 @@
 //! Reads what `sizing` needs from the API server and from kubelets.
 
+mod by_name;
 pub(crate) mod guard;
 pub(crate) mod kinds;
 pub(crate) mod kubelet;
 mod pod;
 mod related;
+
+pub(crate) use by_name::{ByName, Objects};
 
 // The generated code finds the sidecar's messages by this name.
 use crate::k8s::client::wire::proto as kubernetes;

@@ -1,9 +1,9 @@
 //! A pod, from protobuf: with its state and the way in which it mounts its claims.
 
-use super::related::owner;
+use super::{ByName, related::owner};
 use crate::{
     k8s::client::{
-        ApiError, ByName,
+        ApiError,
         wire::{Decode, lossy},
     },
     model::{Fingerprint, ObjectKey, text},

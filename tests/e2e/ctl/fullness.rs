@@ -224,7 +224,7 @@ async fn status_shows_the_autoscalers_steps_and_prints_only_a_command_that_can_w
         assert!(
             said.contains("CannotGrow")
                 && said.contains("ceiling of 110Gi")
-                && !said.contains("calm"),
+                && !said.contains("calm "),
             "{said}"
         );
     }

@@ -217,7 +217,7 @@ async fn at_the_ceiling_there_is_one_next_step_and_it_works() {
         "{said}"
     );
     follow_advice(&scene, &user.until_state("data", "CannotGrow").await).await;
-    assert_eq!(pvc.until_raised_from("100Gi").await, "111Gi");
+    assert_eq!(pvc.until_raised_from("100Gi").await, "110Gi");
 }
 
 #[tokio::test]

@@ -213,3 +213,46 @@ async fn the_plan_names_the_scaled_down_claim_that_loses_its_owner() {
     let plan = user.run(&format!("{GROW} --dry-run")).await.out;
     assert!(plan.contains("will not delete data-db-2."), "{plan}");
 }
+
+#[tokio::test]
+async fn what_0_4_0_stored_on_a_claim_still_opens() {
+    let scene = controlled::scene().await;
+    let pvc = scene.set_claims("db", "data", 1, "1Gi").await.remove(0);
+    let stored: Value = serde_json::from_str(include_str!("../../data/stored-0.4.0.json")).unwrap();
+    let (old, uid) = (stored["uid"].as_str().unwrap(), pvc.uid().await);
+    let of_this_claim = |text: &str| {
+        let namespace = stored["namespace"].as_str().unwrap();
+        text.replace(old, &uid).replace(namespace, &scene.name)
+    };
+    pvc.annotate(
+        "history",
+        &of_this_claim(stored["history"].as_str().unwrap()),
+    )
+    .await;
+    pvc.annotate(
+        "saved-statefulset",
+        stored["saved-statefulset"].as_str().unwrap(),
+    )
+    .await;
+    let copy = of_this_claim(&unpack(&pvc).await.to_string());
+    pvc.annotate("saved-statefulset", &pack(&copy)).await;
+
+    let user = User::admin(&scene).await;
+    assert!(
+        user.succeeds("status data-db-0")
+            .await
+            .contains("from 1Gi to 2Gi (MinSize)")
+    );
+    pvc.request("2Gi").await;
+    let seen = user.run_on_terminal(FINISH, "y").await;
+    let path = format!("/apis/apps/v1/namespaces/{}/statefulsets/db", scene.name);
+    let set = scene
+        .api
+        .request("GET", &path, None)
+        .await
+        .expect(&seen.out);
+    let saved: Value = serde_json::from_str(&copy).unwrap();
+    for field in ["template", "volumeClaimTemplates", "replicas"] {
+        assert_eq!(set["spec"][field], saved["manifest"]["spec"][field]);
+    }
+}

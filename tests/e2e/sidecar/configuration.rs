@@ -99,7 +99,7 @@ async fn a_bad_value_exits_2_and_names_the_flag() {
         (&["resize", "data"], "--size"),
         (&["resize", "--size=2Gi"], "TARGET"),
         (&["resize", "--size=2Gi", "-l", ""], "must not be empty"),
-        (&["resize", "--size=2Gi", "deploy/web"], "sts/NAME"),
+        (&["resize", "--size=2Gi", "job/web"], "sts/NAME"),
         (
             &["resize", "--size=2Gi", "data", "--update-template"],
             "needs a StatefulSet",

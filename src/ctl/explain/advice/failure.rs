@@ -109,7 +109,7 @@ pub(crate) fn advise(situation: &Situation) -> Advice {
                 "Fix that Secret, or the driver's role. The resizer tries again.",
             );
         }
-        (Cause::Credentials, _) if wording::lacks_secret(message) => (
+        (Cause::Credentials, _) if lacks_secret(message) => (
             Party::User,
             "The driver needs a Secret for this, and the volume names none.",
             "Set spec.csi.controllerExpandSecretRef on the PersistentVolume. For new volumes, set \
@@ -187,4 +187,11 @@ fn hint(likeliest: Option<Cause>) -> String {
         _ => return String::new(),
     };
     format!(" Its gRPC code often means that {meaning}.")
+}
+
+fn lacks_secret(message: &str) -> bool {
+    let lower = message.to_lowercase();
+    wording::EMPTY_SECRET
+        .iter()
+        .any(|part| lower.contains(part))
 }

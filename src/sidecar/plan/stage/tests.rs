@@ -131,6 +131,7 @@ fn each_stage_follows_from_the_claim_and_its_volume() {
     }
 }
 
+#[cfg(feature = "ctl")]
 #[test]
 fn a_warning_adds_what_the_claim_does_not_show() {
     let rpc = |code| format!("rpc error: code = {code} desc = no luck");

@@ -1,7 +1,9 @@
 //! Indexes that know each object by its name.
 
-use super::{index::Index, watch::Item, wire::Identity};
-use crate::model::ObjectKey;
+use crate::{
+    k8s::client::{index::Index, watch::Item, wire::Identity},
+    model::ObjectKey,
+};
 use std::collections::BTreeMap;
 
 /// An index that knows each object by its name, and needs no more than that.
