@@ -1,7 +1,7 @@
 //! The claims that a command line names.
 
 use super::Cluster;
-use crate::sizing::parse;
+use crate::{model::ObjectKey, sizing::parse};
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -117,6 +117,14 @@ impl Targets {
     /// `None` is all of them.
     pub(crate) fn namespace<'a>(&self, cluster: &'a Cluster) -> Option<&'a str> {
         (!self.all_namespaces).then_some(&cluster.namespace)
+    }
+
+    /// With its namespace, where there are several.
+    pub(crate) fn name_of(&self, claim: &ObjectKey) -> String {
+        match self.all_namespaces {
+            true => claim.to_string(),
+            false => claim.name().into(),
+        }
     }
 
     /// Such as `namespace demo`.

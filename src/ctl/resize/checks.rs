@@ -39,7 +39,7 @@ pub(crate) fn check(
         }
     }
     for (edit, tried) in edits.iter().zip(tried) {
-        let name = options.name_of(&edit.claim.key);
+        let name = options.targets.name_of(&edit.claim.key);
         let volume = facts.volume_of(&edit.claim);
         let refusal = match volume {
             Some(None) if !options.force => Some(Remark::about(

@@ -2,7 +2,7 @@
 
 use crate::{
     ctl::{cluster::Targets, terminal::Output},
-    model::{ObjectKey, Quantity, go},
+    model::{Quantity, go},
     sizing::parse::{
         self,
         sizes::{self, Increase, Sizes},
@@ -113,15 +113,6 @@ impl Options {
     /// `Some(None)` is no class.
     pub(crate) fn new_class(&self) -> Option<Option<String>> {
         (self.class.is_some() || self.no_class).then(|| self.class.clone())
-    }
-
-    /// As a claim is shown.
-    pub(crate) fn name_of(&self, claim: &ObjectKey) -> String {
-        if self.targets.all_namespaces {
-            claim.to_string()
-        } else {
-            claim.name().into()
-        }
     }
 
     pub(crate) fn waits(&self) -> bool {

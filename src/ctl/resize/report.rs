@@ -48,7 +48,7 @@ fn row(edit: &Edit, options: &Options) -> Row {
         _ => "",
     };
     vec![
-        ("CLAIM", options.name_of(&edit.claim.key)),
+        ("CLAIM", options.targets.name_of(&edit.claim.key)),
         (
             "SIZE",
             change(edit.claim.request.typed(), edit.size().map(|it| it.typed())),
@@ -142,7 +142,7 @@ pub(crate) fn document(
     let item = |edit: &Edit| {
         let claim = &edit.claim;
         let standings = standings.get(&claim.key).map_or(&[][..], Vec::as_slice);
-        let name = options.name_of(&claim.key);
+        let name = options.targets.name_of(&claim.key);
         let refusal = findings
             .refusals
             .0

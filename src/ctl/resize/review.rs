@@ -54,7 +54,7 @@ pub(crate) async fn review<'a>(
         .notes
         .extend(selection.left_out.iter().map(Remark::new));
     for edit in &edits {
-        let name = options.name_of(&edit.claim.key);
+        let name = options.targets.name_of(&edit.claim.key);
         findings
             .refusals
             .extend(edit.refusal.iter().map(|why| Remark::about(&name, why)));
@@ -193,7 +193,10 @@ async fn review_claims(
     for (selected, edit) in changing {
         let ((key, claim), mut seen) = (selected.summary(), Observations::default());
         if let Some(class) = &edit.class {
-            let (name, managers) = (options.name_of(&key), snapshot.managers(&key, &claim));
+            let (name, managers) = (
+                options.targets.name_of(&key),
+                snapshot.managers(&key, &claim),
+            );
             let remarks =
                 managed::class_is_applied(&name, &selected.metadata, &managers, class.as_deref());
             findings.notes.extend(remarks);
@@ -211,7 +214,7 @@ async fn review_claims(
             );
             findings
                 .warnings
-                .push(Remark::about(&options.name_of(&key), text));
+                .push(Remark::about(&options.targets.name_of(&key), text));
         }
     }
     let keys = growing.clone().map(|(_, edit)| &edit.claim.key);
@@ -219,7 +222,7 @@ async fn review_claims(
     let mut lacks_guard = false;
     for (_, edit) in growing {
         let key = &edit.claim.key;
-        let subject = Subject::Claim(options.name_of(key), edit.new_request().typed());
+        let subject = Subject::Claim(options.targets.name_of(key), edit.new_request().typed());
         match appliers.claims.get(key) {
             None => {}
             Some(Exposure::Guarded(guard, managers)) => {

@@ -68,7 +68,7 @@ impl Run<'_> {
         let names: Vec<_> = done
             .latecomers
             .iter()
-            .map(|it| self.options.name_of(&it.claim.key))
+            .map(|it| self.options.targets.name_of(&it.claim.key))
             .collect();
         match &names[..] {
             [] => Ok(()),
@@ -106,7 +106,7 @@ impl Run<'_> {
             );
         };
         let applied = edit::apply(&self.cluster.client, &changing, edited).await;
-        let name = |edit: &Edit| self.options.name_of(&edit.claim.key);
+        let name = |edit: &Edit| self.options.targets.name_of(&edit.claim.key);
         let release = async |edit: &&Edit| {
             let released = edit::release(&self.cluster.client, &edit.claim).await;
             released.map_err(|error| {

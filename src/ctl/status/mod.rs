@@ -1,6 +1,7 @@
 //! `status`: lists the claims that have work left, or tells about those that are named.
 
 mod autoscaler;
+mod findings;
 mod fullness;
 mod neglect;
 mod sets;
@@ -10,30 +11,21 @@ mod view;
 use super::{
     cluster::{
         Cluster, Target, Targets,
-        appliers::Appliers,
         follow::Mode,
         route::Route,
         selection::{Selection, select},
     },
-    explain::{self, Advice, Item, Party, Report, State, render},
-    gather::{Facts, Gatherer, Prometheus, Source, WhichClaims},
-    resize::{self, Remark, Remarks},
+    explain::render,
+    gather::{Gatherer, Prometheus, Source, WhichClaims},
+    resize::{self, Remarks},
 };
-use crate::{
-    ctl::{
-        Error,
-        terminal::{self, Output, Tone, output},
-    },
-    model::{ObjectKey, text},
-    sizing::units,
+use crate::ctl::{
+    Error,
+    terminal::{self, Output, output},
 };
+use findings::Findings;
 use serde_json::json;
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    path::PathBuf,
-    process::ExitCode,
-    time::Duration,
-};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 use view::View;
 
 /// `status` has more to say than volume stats, so it waits less for a node than `usage` does.
@@ -103,25 +95,8 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
         Mode::Once => neglect::read_misplaced(cluster, namespace, facts).await,
         Mode::Follow => neglect::Misplaced::new(),
     };
-    let name = |key: &ObjectKey| match targets.all_namespaces {
-        true => key.to_string(),
-        false => key.name().into(),
-    };
-    let mut troubled: HashSet<_> = misplaced.keys().cloned().collect();
-    let mut under_table = BTreeMap::<_, Vec<_>>::new();
-    for item in explain::items(facts) {
-        if autoscaler::is_blocked(&item, facts)
-            || neglect::reason(&item, facts, &cluster.flags).is_some()
-        {
-            troubled.insert(item.key.clone());
-        }
-        if let Some(why) = fullness::why_unknown(&item).filter(|_| item.crash_loop.is_none()) {
-            under_table
-                .entry(format!("usage is unknown: {why}."))
-                .or_default()
-                .push(name(item.key));
-        }
-    }
+    let mut findings = Findings::new(cluster, targets, facts, misplaced);
+    let troubled = findings.troubled.clone();
     let claims = named.unwrap_or_else(|| match &targets.selector {
         Some(selector) => WhichClaims::Matching(selector.clone()),
         None => WhichClaims::Unfinished(troubled.clone()),
@@ -138,44 +113,12 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
     }
 
     let facts = &gatherer.facts;
-    let is_list = targets.named.is_empty() && targets.selector.is_none();
     let mut view = View::new(cluster, options, order, troubled);
     let mut reports = view.news(&gatherer);
-    for report in &mut reports {
-        let (mut said, neglect) = add_stats(report, facts, cluster).unwrap_or_default();
-        let misplaced = misplaced.get(&report.key()).cloned();
-        report
-            .details
-            .extend(misplaced.clone().map(|it| ("Autoscaler:", it)));
-        let is_served = neglect.is_none() && report.autoscaler.is_some();
-        if let Some(why) = misplaced.or(neglect).map(|it| text::printable(&it)) {
-            if is_list && report.state == State::Done && !is_served {
-                (report.state, report.tone) = (State::NotAutoscaled, Tone::Waiting);
-                report.advice = Advice {
-                    waiting_for: Some(Party::User),
-                    explanation: why.clone(),
-                    ..std::mem::take(&mut report.advice)
-                };
-            }
-            if report.state != State::CannotGrow {
-                said.push(why);
-            }
-        }
-        for text in BTreeSet::from_iter(said) {
-            under_table
-                .entry(text)
-                .or_default()
-                .push(name(&report.key()));
-        }
-    }
-    let under_table = under_table.into_iter().map(|(text, claims)| Remark {
-        claims,
-        text,
-        command: None,
-    });
-    let under_table = under_table.collect();
-    withhold_refused(&mut reports, facts, cluster).await?;
-    notes.0.extend(sources::remarks(facts, name).0);
+    findings.add_to(&mut reports, facts).await?;
+    notes
+        .0
+        .extend(sources::remarks(facts, |key| targets.name_of(key)).0);
     let explains = matches!(targets.named[..], [Target::Claim(_)])
         && options.output == Output::Text
         && !options.watch;
@@ -201,7 +144,7 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
             terminal::remark("", &unread);
         }
         if options.output != Output::Name {
-            Remarks(under_table).tell("", &cluster.flags);
+            findings.under_table().tell("", &cluster.flags);
             notes.tell("Note: ", &cluster.flags);
         }
     }
@@ -248,79 +191,6 @@ async fn note_templates(
         }
     }
     Ok(())
-}
-
-/// Puts the safe way in place of each command that `resize` would refuse.
-async fn withhold_refused(
-    reports: &mut [Report],
-    facts: &Facts,
-    cluster: &Cluster,
-) -> Result<(), Error> {
-    let mut growing: Vec<_> = reports
-        .iter_mut()
-        .filter(|it| it.advice.command.is_some() && it.advice.grows_to.is_some())
-        .collect();
-    let keys: Vec<_> = growing.iter().map(|it| it.key()).collect();
-    let appliers = Appliers::read(&cluster.client, facts.snapshot(), keys.iter()).await?;
-    for report in &mut growing {
-        if let Some((risk, size)) = appliers.refusal(&report.key()).zip(report.advice.grows_to) {
-            report.advice.command = None;
-            report.advice.next_step = Some(format!(
-                "Raise the size to {} in its source. It is managed by {}, which might delete a PVC that grew in any other way.",
-                units::size(size),
-                risk.by.manager
-            ));
-        }
-    }
-    Ok(())
-}
-
-/// Returns what a table has no column for, and why the autoscaler would not grow the claim.
-fn add_stats(
-    report: &mut Report,
-    facts: &Facts,
-    cluster: &Cluster,
-) -> Option<(Vec<String>, Option<String>)> {
-    let (key, claim) = facts.summaries.objects.all().get_key_value(&report.key())?;
-    report.source_size = sources::Source::of(facts, key, claim).map(|it| units::size(it.bytes));
-    let (item, room) = Item::of(facts, key, claim).zip(facts.room(key))?;
-    let setting = fullness::Setting {
-        room: &room,
-        is_blocked: autoscaler::is_blocked(&item, facts),
-        needs_ceiling: autoscaler::is_at_ceiling(&item)
-            && facts.why_no_autoscaler(key.namespace()).is_none(),
-        is_replica: facts.snapshot().member(key, claim).is_some(),
-    };
-    fullness::add(report, &item, &setting, &cluster.flags);
-    // The autoscaler knows of limits that this command cannot see, such as a LimitRange.
-    if report.advice.command.is_some()
-        && report.state == State::CannotGrow
-        && autoscaler::warning(&item, facts).is_some_and(|it| it.refuses_anyone)
-    {
-        report.advice.command = None;
-        report.advice.next_step = Some(
-            "Free some space. A larger request would be refused, as the last Warning says.".into(),
-        );
-    }
-    autoscaler::add(report, &item, &room, facts, &cluster.flags);
-    let text = match report.state {
-        State::CrashLoop | State::FileSystemSmaller => Some(report.advice.explanation.clone()),
-        State::CannotGrow => match autoscaler::warning(&item, facts) {
-            Some(warning) => Some(warning.message.clone()),
-            None => item
-                .verdict
-                .as_ref()
-                .and_then(|it| cluster.flags.tell(it, item.now)),
-        },
-        _ if fullness::is_nearly_full(&item) => {
-            fullness::describe(&item).map(|it| format!("it is nearly full: {it}."))
-        }
-        _ => None,
-    };
-    Some((
-        Vec::from_iter(text),
-        neglect::reason(&item, facts, &cluster.flags),
-    ))
 }
 
 /// A set that an interrupted run left deleted is an error, which says how to finish.

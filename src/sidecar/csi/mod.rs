@@ -9,6 +9,7 @@ mod status;
 pub use connection::{Channel, Connection};
 pub(crate) use handshake::{Driver, DriverInfo};
 
+#[allow(unreachable_pub)]
 mod proto {
     include!(concat!(env!("OUT_DIR"), "/csi.v1.rs"));
 }

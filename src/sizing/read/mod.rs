@@ -12,6 +12,7 @@ pub(crate) use by_name::{ByName, Objects};
 // The generated code finds the sidecar's messages by this name.
 use crate::k8s::client::wire::proto as kubernetes;
 
+#[allow(unreachable_pub)]
 pub(crate) mod proto {
     pub(crate) use super::kubernetes::*;
     include!(concat!(env!("OUT_DIR"), "/sizing.rs"));

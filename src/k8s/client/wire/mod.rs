@@ -16,7 +16,7 @@ use crate::model::{
 use bytes::Bytes;
 use prost::Message;
 
-#[allow(clippy::large_enum_variant)]
+#[allow(clippy::large_enum_variant, unreachable_pub)]
 pub(crate) mod proto {
     include!(concat!(env!("OUT_DIR"), "/kubernetes.rs"));
 }

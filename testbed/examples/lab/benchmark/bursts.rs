@@ -17,7 +17,7 @@ pub async fn small(bench: &mut Bench, runs: usize) {
         wait::until_true("its watches", watching).await;
         tokio::time::sleep(Duration::from_secs(1)).await;
         bench.results.add(
-            ("RSS in an empty cluster", "MiB", Some(0.26)),
+            ("RSS in an empty cluster", "MiB", Some(0.2)),
             program,
             replica.process.memory("VmRSS"),
         );

@@ -45,7 +45,7 @@ pub async fn start_up(bench: &mut Bench, population: &mut Population, runs: usiz
             .await;
         let cpu = (replica.process.cpu() - before).as_secs_f64() * 1000.0;
         bench.results.add(
-            ("Peak RSS at 10,000, default flags", "MiB", Some(0.05)),
+            ("Peak RSS at 10,000, default flags", "MiB", Some(0.035)),
             program,
             replica.process.memory("VmHWM"),
         );
