@@ -7,7 +7,7 @@
 // Dead code is judged in the full build, since an add-on may be the only user of a shared function.
 #![cfg_attr(
     not(all(feature = "autoscaler", feature = "ctl")),
-    allow(dead_code, unused_imports)
+    allow(dead_code, unreachable_pub, unused_imports)
 )]
 
 pub mod cli;

@@ -40,7 +40,7 @@ resources:
     cpu: 5m
     memory: 32Mi
   limits:
-    memory: 128Mi
+    memory: 192Mi
 # The image names no user. Where the cluster assigns one, set runAsUser and runAsGroup to null.
 podSecurityContext:
   runAsNonRoot: true

@@ -18,23 +18,18 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use queue::{Event, Queue};
 use serde_json::{Value, json};
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
 };
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep},
 };
 use tracing::{debug, warn};
 
 /// An event that still cannot be sent after this many tries, about a minute's worth, is dropped.
 const MAX_TRIES: u32 = 12;
-/// An event that is not urgent leaves the server this long to the writes that follow it.
-const HEAD_START: Duration = Duration::from_millis(25);
 
 /// One Term's events.
 pub(crate) struct Events {
@@ -42,8 +37,6 @@ pub(crate) struct Events {
     changed: Notify,
     /// A loss has been logged, and no event has been sent since.
     warned: AtomicBool,
-    /// No more writes follow, and a handover waits for the events.
-    is_flushing: AtomicBool,
     metrics: Arc<Metrics>,
 }
 
@@ -53,7 +46,6 @@ impl Events {
             queue: Mutex::default(),
             changed: Notify::new(),
             warned: AtomicBool::new(false),
-            is_flushing: AtomicBool::new(false),
             metrics,
         }
     }
@@ -72,7 +64,6 @@ impl Events {
     }
 
     pub(crate) async fn flushed(&self) {
-        self.is_flushing.store(true, Ordering::Relaxed);
         self.until(|queue| (queue.len() == 0).then_some(())).await;
     }
 
@@ -90,11 +81,6 @@ impl Events {
         let mut retry = Retry::default();
         loop {
             let event = self.until(|queue| queue.front(priority)).await;
-            let may_wait =
-                priority == Priority::Background && !self.is_flushing.load(Ordering::Relaxed);
-            if may_wait && event.queued.elapsed() < HEAD_START {
-                sleep_until(event.queued + HEAD_START).await;
-            }
             let sent = Instant::now();
             let result = send(client, term, priority, &event).await;
             match &result {

@@ -3,7 +3,6 @@
 use crate::model::{Fingerprint, InvolvedObject, Notice, Priority};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use std::collections::{HashMap, VecDeque};
-use tokio::time::Instant;
 
 /// Events that may wait for the rate limit. As many sent ones are remembered, or up to twice that.
 pub(crate) const MAX_QUEUED_EVENTS: usize = 10_000;
@@ -16,7 +15,6 @@ pub(crate) struct Event {
     pub first: Timestamp,
     pub last: Timestamp,
     pub count: u32,
-    pub queued: Instant,
     /// The API server has it, so only its count is to be raised.
     pub is_stored: bool,
 }
@@ -66,7 +64,6 @@ impl Queue {
             first,
             last: now,
             count: count.saturating_add(1),
-            queued: Instant::now(),
             is_stored: sent.is_some(),
         };
         self.waiting.insert(key, Box::new(event));

@@ -26,6 +26,8 @@ pub async fn small(bench: &mut Bench, runs: usize) {
         let (replica, claims) = prepare(bench, program, &UNTHROTTLED, 41).await;
         let mut times = Vec::new();
         for pvc in claims.chunks(1) {
+            // Otherwise the program whose last event comes sooner would meet a warmer machine.
+            tokio::time::sleep(Duration::from_millis(100)).await;
             times.push(bench.resize(pvc).await * 1000.0);
             pvc[0].until_event("FileSystemResizeRequired").await;
         }
