@@ -7,21 +7,20 @@ use super::{
 };
 use crate::{
     k8s::{
-        client::{ApiError, Client, index::Feed, watch::Update, wire::Decode},
+        client::{index::Feed, watch::Update},
         rbac::Permission,
     },
-    model::{AttributesClass, Claim, ObjectKey},
+    model::{AttributesClass, ObjectKey},
     sizing::{
-        PodSummary, StatefulSet, WithMetadata, annotation,
-        policy::{ClaimIndex, ClaimSummary, Progress, keep},
+        PodSummary, StatefulSet, annotation,
+        policy::{ClaimSummary, Progress, keep},
         read::{
             ByName,
-            kinds::{self, Kind, Selector, Updates},
+            kinds::{Kind, Selector},
         },
     },
     telemetry::Check,
 };
-use bytes::Bytes;
 use futures::{StreamExt, channel::mpsc::UnboundedSender};
 use k8s_openapi::Resource;
 use kube_runtime::watcher::Event;
@@ -163,29 +162,4 @@ fn trim_set(mut set: StatefulSet) -> Option<StatefulSet> {
         manager.fields = String::new();
     }
     (!set.templates.is_empty() || !set.metadata.owners.is_empty()).then_some(set)
-}
-
-impl Kind for Box<ClaimSummary> {
-    type Object = <Claim as Kind>::Object;
-
-    fn watch(client: &Client, selector: &Selector) -> Updates<Self> {
-        kinds::in_protobuf(client, selector)
-    }
-}
-
-impl Decode for Box<ClaimSummary> {
-    fn decode(raw: Bytes) -> Result<Self, ApiError> {
-        let claim = WithMetadata::<Claim>::decode(raw)?;
-        Ok(Box::new(ClaimSummary::of(&claim, &claim.metadata)))
-    }
-}
-
-impl ByName<Box<ClaimSummary>> for ClaimIndex {
-    fn names(&self) -> impl Iterator<Item = &ObjectKey> {
-        self.all().keys()
-    }
-
-    fn put(&mut self, key: ObjectKey, claim: Option<Box<ClaimSummary>>) {
-        self.set(key, claim);
-    }
 }

@@ -1,6 +1,7 @@
 //! Reads what `sizing` needs from the API server and from kubelets.
 
 mod by_name;
+mod claims;
 pub(crate) mod guard;
 pub(crate) mod kinds;
 pub(crate) mod kubelet;
