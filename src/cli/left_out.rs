@@ -52,7 +52,10 @@ pub(crate) mod commands {
             word if COMMANDS.contains(&word) => refuse(word, "ctl"),
             word => Err(clap::Error::raw(
                 ErrorKind::InvalidSubcommand,
-                format!("unknown subcommand {word:?}\n"),
+                match crate::cli::stray::check_ignored(&[word.into()]) {
+                    Err(typo) => format!("{typo}\n"),
+                    Ok(()) => format!("unknown subcommand {word:?}\n"),
+                },
             )),
         }
     }

@@ -82,17 +82,25 @@ async fn a_bad_value_exits_2_and_names_the_flag() {
         (&["--v=2", "doctor"], "doctor must come before the flags"),
         (&["stauts"], "status"),
         (&["--kubeconfig=K", "stauts", "-A"], "did you mean status?"),
-        (&["--v=2", "help"], "help must come before"),
-        (&["--v=2", "version"], "version must come before"),
         (&["--v=2", "Resize", "data"], "did you mean resize?"),
         (&["--leader-election", "true", "wiat"], "did you mean wait?"),
         (&["--kubeconfig=K", "doctr"], "did you mean doctor?"),
-        (&["-n", "demo", "nonsense"], "nonsense"),
-        (&["-n", "demo"], "subcommand"),
         (
             &["--leader-election", "true", "--dry-run"],
             "--dry-run would be ignored",
         ),
+    ];
+    assert_refused(&cases).await;
+}
+
+#[cfg(feature = "ctl")]
+#[tokio::test]
+async fn a_bad_value_for_a_command_exits_2_and_names_the_cause() {
+    let cases = [
+        (&["--v=2", "help"][..], "help must come before"),
+        (&["--v=2", "version"], "version must come before"),
+        (&["-n", "demo", "nonsense"], "nonsense"),
+        (&["-n", "demo"], "subcommand"),
         (&["resize", "data", "--size", "20"], "20Gi?"),
         (&["resize", "data", "--size", "20GB"], "20Gi?"),
         (&["resize", "data", "--by", "500m"], "500Mi?"),
@@ -105,6 +113,10 @@ async fn a_bad_value_exits_2_and_names_the_flag() {
             "needs a StatefulSet",
         ),
     ];
+    assert_refused(&cases).await;
+}
+
+async fn assert_refused(cases: &[(&[&str], &str)]) {
     for (args, named) in cases {
         let (status, error) = fails(args).await;
         assert!(

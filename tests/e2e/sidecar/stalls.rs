@@ -33,6 +33,9 @@ async fn assert_reported(scene: &Scene, replica: &Replica, cause: &str) {
         scene.driver.name()
     );
     replica.until_route("/metrics", 200, &counted).await;
+    if cfg!(not(feature = "ctl")) {
+        return;
+    }
     let mut status = Command::new(program());
     status
         .args(["status", "data", "-n", &scene.name])
