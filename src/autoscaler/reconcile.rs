@@ -11,7 +11,7 @@ use crate::{
         annotation,
         guard::GROWN,
         manager::ownership,
-        policy::{AnnotationSource, Invalid, Refusal, Room, Verdict, Write},
+        policy::{AnnotationSource, Invalid, Need, Refusal, Room, Verdict, Write},
     },
 };
 use futures::{Stream, StreamExt};
@@ -241,6 +241,7 @@ fn announce(context: &Context<'_>, key: &ObjectKey, work: &Work) {
     if let Verdict::Blocked(blocked) = &work.decision.verdict {
         let is_forecast = blocked.foreseen(context.clock().now).is_some();
         let refuses_anyone = blocked.obstacle.refuses_anyone();
+        (notice.marks).extend((blocked.need == Need::Urgent).then_some(annotation::URGENT));
         (notice.marks).extend(is_forecast.then_some(annotation::FORECAST));
         (notice.marks).extend(refuses_anyone.then_some(annotation::REFUSES_ANYONE));
     }

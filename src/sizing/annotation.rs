@@ -20,6 +20,8 @@ pub(crate) const BUSY_PER_TIB: &str = "csi-resizer/busy-per-tib";
 pub(crate) const HISTORY: &str = "csi-resizer/history";
 /// On one claim of a StatefulSet that is being replaced, the new set.
 pub(crate) const SAVED_SET: &str = "csi-resizer/saved-statefulset";
+/// On the autoscaler's Warning, if it has seen that the volume is full or soon will be.
+pub(crate) const URGENT: &str = "csi-resizer/urgent";
 /// On the autoscaler's Warning, if it rests on a rate, which one look at the stats cannot show.
 pub(crate) const FORECAST: &str = "csi-resizer/forecast";
 /// On the autoscaler's Warning, if a person's larger request would be refused too.

@@ -21,6 +21,7 @@ pub(crate) struct Warning {
     pub reason: String,
     pub message: String,
     /// As the autoscaler's annotations on the event say.
+    pub is_urgent: bool,
     pub is_forecast: bool,
     pub refuses_anyone: bool,
     pub count: u32,

@@ -92,9 +92,12 @@ pub(crate) fn is_at_ceiling(item: &Item) -> bool {
 
 /// Whether the claim is full, or soon will be, and cannot grow.
 pub(crate) fn is_blocked(item: &Item, facts: &Facts) -> bool {
-    let is_measured = item.sample().is_some();
-    let is_warned = warning(item, facts)
-        .is_some_and(|it| !is_measured || item.is_over(URGENT_FROM.into()) || it.is_forecast);
+    // A Warning alone shows no need: a block volume gets one however empty it is.
+    let shows_need = |it: &Warning| match item.sample() {
+        Some(_) => item.is_over(URGENT_FROM.into()) || it.is_forecast,
+        None => it.is_urgent,
+    };
+    let is_warned = warning(item, facts).is_some_and(shows_need);
     is_warned || item.verdict.as_deref().map(Verdict::unmet_need) == Some(Need::Urgent)
 }
 

@@ -108,16 +108,11 @@ async fn the_list_has_each_claim_that_only_seems_to_be_looked_after_with_the_rea
         .await
         .annotate("min-free", "20%")
         .await;
-    scene
-        .block_claim("raw", "1Gi")
-        .await
-        .annotate("max-size", "1Ti")
-        .await;
+    let raw = scene.block_claim("raw", "1Gi").await;
+    raw.annotate("max-size", "1Ti").await;
     let release = json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "db"}}});
-    enrolled(&scene, &node, "helms", 10)
-        .await
-        .edit(release)
-        .await;
+    let helms = enrolled(&scene, &node, "helms", 10).await;
+    helms.edit(release).await;
     let uploads = scene.claim("uploads", "1Gi").await;
     deployment(
         &scene,
@@ -137,7 +132,10 @@ async fn the_list_has_each_claim_that_only_seems_to_be_looked_after_with_the_rea
     let listed = async || {
         let document: Value = serde_json::from_str(&user.run("status -o json").await.out).unwrap();
         let reason = |it: &Value| {
-            assert_eq!(it["state"], "NotAutoscaled", "{it}");
+            assert!(
+                it["state"] == "NotAutoscaled" && it["command"].is_null(),
+                "{it}"
+            );
             (text(&it["name"]).to_owned(), advice(it))
         };
         BTreeMap::from_iter(items(&document["items"]).iter().map(reason))
@@ -145,6 +143,9 @@ async fn the_list_has_each_claim_that_only_seems_to_be_looked_after_with_the_rea
     assert!(listed().await["served"].contains("No autoscaler seems to be running"));
 
     let _autoscaler = scene.autoscaler().await.lead().await;
+    for pvc in [&typo, &raw, &helms] {
+        pvc.until_warning("").await;
+    }
     let (found, table) = (listed().await, user.succeeds("status").await);
     let reasons = [
         ("data-db-0", "belong on the StatefulSet itself"),
@@ -171,6 +172,30 @@ async fn the_list_has_each_claim_that_only_seems_to_be_looked_after_with_the_rea
             .seen()
             .iter()
             .any(|it| it.uri.contains("deployments") && it.uri.contains("watch"))
+    );
+}
+
+#[tokio::test]
+async fn without_stats_only_a_warning_about_a_full_volume_brings_advice_to_grow() {
+    let scene = scene().await;
+    let node = Node::start(&scene, "a").await;
+    let release = json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "db"}}});
+    let mut claims = Vec::new();
+    for (name, percent) in [("calm", 10), ("full", 95)] {
+        let pvc = enrolled(&scene, &node, name, percent).await;
+        pvc.edit(release.clone()).await;
+        claims.push(pvc);
+    }
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    claims[0].until_warning("Helm release db").await;
+    let rule = json!({"apiGroups": ["", "apps"], "resources": ["*"], "verbs": ["get", "list"]});
+    let developer = User::with(&scene, Some(&scene.name), rule).await;
+    developer.until_state("full", "CannotGrow").await;
+    let report = developer.until_state("calm", "Done").await;
+    assert!(
+        report["command"].is_null()
+            && text(&report["autoscaler"]["lastWarning"]).contains("Helm release db"),
+        "{report}"
     );
 }
 
