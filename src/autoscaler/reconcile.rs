@@ -40,7 +40,9 @@ pub(crate) async fn each(
         .for_each_concurrent(WRITES_AT_ONCE, |key| {
             let running = &running;
             async move {
-                if let Some(delay) = reconcile(&key, context).await {
+                let again = reconcile(&key, context).await;
+                // Any earlier trigger takes a retry's place in the scheduler, so it is put back.
+                if let Some(delay) = again.or_else(|| retry_in(&key, context)) {
                     context.schedule(key.clone(), delay);
                 }
                 running.lock().remove(&key);
@@ -106,14 +108,16 @@ async fn reconcile(key: &ObjectKey, context: &Context<'_>) -> Option<Duration> {
         is_of_admission: is_refusal(&error) && !error.is_of_authorization(),
     };
     let failed = |it: &mut Record| it.failed(why, work.version, pause, at_least, now);
-    let seconds = inventory.lock().update(key, failed)?;
+    inventory.lock().update(key, failed)?;
     // The failure may have become the verdict.
-    let must_warn = inventory
-        .lock()
-        .review(key, context.clock())
-        .is_some_and(|it| it.must_warn);
-    let wait = Duration::from_secs_f64(seconds as f64 + fastrand::f64());
-    Some(if must_warn { Duration::ZERO } else { wait })
+    Some(Duration::ZERO)
+}
+
+/// `None` unless the claim's last write has failed.
+fn retry_in(key: &ObjectKey, context: &Context<'_>) -> Option<Duration> {
+    let due = context.inventory.lock().records.get(key)?.retry_at()?;
+    let seconds = due.saturating_sub(context.clock().now).max(1);
+    Duration::try_from_secs_f64(seconds as f64 + fastrand::f64()).ok()
 }
 
 /// Whether the same write would be refused again.

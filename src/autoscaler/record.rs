@@ -98,8 +98,7 @@ impl Record {
         (self.outdated, self.failure) = (version, None);
     }
 
-    /// A failure that may pass is told once it has lasted, and one with a `pause` at once. Returns
-    /// the seconds until the next try.
+    /// A failure that may pass is told once it has lasted, and one with a `pause` at once.
     pub(crate) fn failed(
         &mut self,
         why: Refusal,
@@ -107,7 +106,7 @@ impl Record {
         pause: Option<i64>,
         at_least: i64,
         now: i64,
-    ) -> i64 {
+    ) {
         let since = self.failure.as_ref().map_or(now, |it| it.since);
         let wait = pause
             .unwrap_or((now - since).clamp(1, LONGEST_PAUSE))
@@ -119,7 +118,10 @@ impl Record {
             version,
             retry_at: now.saturating_add(wait),
         }));
-        wait
+    }
+
+    pub(crate) fn retry_at(&self) -> Option<i64> {
+        self.failure.as_ref().map(|it| it.retry_at)
     }
 }
 

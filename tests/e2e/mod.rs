@@ -18,7 +18,7 @@ mod sidecar;
 mod user;
 
 use std::path::Path;
-use testbed::{control_plane::ControlPlane, scene::Scene};
+use testbed::{audit::Audit, control_plane::ControlPlane, scene::Scene};
 
 pub fn program() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_csi-resizer"))
@@ -26,4 +26,10 @@ pub fn program() -> &'static Path {
 
 pub async fn scene() -> Scene {
     Scene::new(ControlPlane::shared(), program()).await
+}
+
+/// On a control plane of its own, which no other test reads or changes.
+pub async fn quiet_scene() -> Scene {
+    let plane = ControlPlane::start(Audit::Requests, &[]).await.unwrap();
+    Scene::new(plane, program()).await
 }

@@ -1,15 +1,11 @@
 //! What kubelets get from the autoscaler, and what it takes from them.
 
-use crate::e2e::{autoscaler::growth::enrolled, program, scene, user::User};
+use crate::e2e::{autoscaler::growth::enrolled, quiet_scene, scene, user::User};
 use serde_json::json;
 use testbed::{
-    audit::Audit,
-    control_plane::ControlPlane,
     node::{Answer, Node},
     pki::Spec,
-    process,
-    scene::Scene,
-    wait,
+    process, wait,
 };
 
 #[tokio::test]
@@ -70,8 +66,7 @@ async fn a_certificate_may_have_the_nodes_name_in_place_of_its_address() {
 #[tokio::test]
 async fn a_new_installation_that_can_read_no_kubelet_is_not_ready() {
     // On the shared server, other tests' autoscalers would ask this node too.
-    let plane = ControlPlane::start(Audit::Requests, &[]).await.unwrap();
-    let scene = Scene::new(plane, program()).await;
+    let scene = quiet_scene().await;
     let node = Node::signed_by(&scene, "a", &Spec::authority("unknown").sign(None)).await;
     let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
     scene

@@ -2,7 +2,7 @@
 
 use crate::e2e::{
     autoscaler::growth::enrolled,
-    scene,
+    quiet_scene, scene,
     user::{User, follow_advice},
 };
 use serde_json::json;
@@ -57,7 +57,7 @@ async fn a_step_that_the_provider_finds_too_large_is_lowered() {
 
 #[tokio::test]
 async fn a_conflict_that_leaves_the_claim_as_it_is_gets_a_retry() {
-    let scene = scene().await;
+    let scene = quiet_scene().await;
     let pvc = scene.claim("data", "100Gi").await;
     let pod = scene.autoscaler().await.relayed().await;
     let mut conflicts = 0..2;
@@ -73,7 +73,7 @@ async fn a_conflict_that_leaves_the_claim_as_it_is_gets_a_retry() {
 
 #[tokio::test]
 async fn a_write_that_keeps_failing_gets_a_warning_and_a_series_and_is_made_in_the_end() {
-    let scene = scene().await;
+    let scene = quiet_scene().await;
     let pvc = scene.claim("data", "100Gi").await;
     let pod = scene.autoscaler().await.relayed().await.serving();
     (pod.relay()).set_rule(|it| it.is_storage_write().then_some(Fault::Refuse(500)));

@@ -1,10 +1,8 @@
 //! `csi-resizer resize` on claims, and the policy against typos.
 
-use crate::e2e::{program, scene, user::User};
+use crate::e2e::{quiet_scene, scene, user::User};
 use serde_json::{Value, json};
 use testbed::{
-    audit::Audit,
-    control_plane::ControlPlane,
     kubelet::Kubelet,
     manifests,
     objects::request,
@@ -344,11 +342,7 @@ async fn on_a_terminal_the_progress_is_redrawn_in_place() {
 
 #[tokio::test]
 async fn the_policy_refuses_a_tenfold_growth_unless_the_claim_is_annotated_for_it() {
-    let scene = Scene::new(
-        ControlPlane::start(Audit::Requests, &[]).await.unwrap(),
-        program(),
-    )
-    .await;
+    let scene = quiet_scene().await;
     let (early, pvc) = (
         scene.claim("early", "1Gi").await,
         scene.claim("data", "100Gi").await,

@@ -2,7 +2,7 @@
 //! validating policies, and the controlled one has both kinds. The real Flux is in `tests/peers`.
 
 use super::project::{Project, until_released};
-use crate::e2e::{autoscaler::growth::until_counted, controlled, scene};
+use crate::e2e::{autoscaler::growth::until_counted, controlled, program, quiet_scene, scene};
 use serde_json::{Value, json};
 use testbed::{objects::request, pvc::Pvc, scene::Scene, wait};
 
@@ -316,10 +316,8 @@ async fn with_both_kinds_no_step_is_made_once_a_part_of_the_guard_is_lost() {
 #[tokio::test]
 async fn the_guard_of_another_namespace_counts_for_nothing_and_the_printed_command_installs_one() {
     // The printed command covers every namespace.
-    let plane = testbed::control_plane::ControlPlane::start(testbed::audit::Audit::Requests, &[]);
-    let plane = plane.await.unwrap();
-    let other = Scene::new(plane.clone(), crate::e2e::program()).await;
-    let scene = Scene::new(plane, crate::e2e::program()).await;
+    let other = quiet_scene().await;
+    let scene = Scene::new(other.plane.clone(), program()).await;
     guarded(&other).await;
     let project = Project::new(&scene).await;
     project.tofu("100Gi", "", "").await;
