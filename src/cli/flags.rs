@@ -49,6 +49,7 @@ csi-resizer [FLAGS]               Run the sidecar
        csi-resizer usage [TARGET]...     Show how full PVCs are
        csi-resizer wait TARGET...        Wait until PVCs have their size and class
        csi-resizer resize TARGET...      Grow PVCs, or all those of a StatefulSet
+       csi-resizer guard                 Print the admission policies that protect grown PVCs
        csi-resizer autoscaler [FLAGS]    Grow PVCs before they fill
        csi-resizer version               Print the version
        csi-resizer completion SHELL      Print a script for a shell's completion";

@@ -3,9 +3,9 @@
 use super::Invocation;
 use clap::error::ErrorKind;
 
-fn refuse(word: &str, feature: &str) -> Result<Invocation, clap::Error> {
+fn refuse(what: &str, feature: &str) -> Result<Invocation, clap::Error> {
     let why = format!(
-        "this build has no subcommand {word}, since it was made without the feature {feature}. Use the full image, or build with the default features\n"
+        "this build has no {what}, since it was made without the feature {feature}. Use the full image, or build with the default features\n"
     );
     Err(clap::Error::raw(ErrorKind::InvalidSubcommand, why))
 }
@@ -15,14 +15,14 @@ pub(crate) mod autoscaler {
     use super::{Invocation, refuse};
 
     pub(crate) fn parse(_: Vec<std::ffi::OsString>) -> Result<Invocation, clap::Error> {
-        refuse("autoscaler", "autoscaler")
+        refuse("subcommand autoscaler", "autoscaler")
     }
 }
 
 #[cfg(not(feature = "ctl"))]
 pub(crate) mod commands {
     use super::{ErrorKind, Invocation, refuse};
-    use crate::cli::stray::COMMANDS;
+    use crate::cli::stray::{COMMANDS, unknown};
     use std::ffi::OsString;
 
     pub(crate) fn answer_completion(_: &str, _: &[OsString]) -> Option<Invocation> {
@@ -44,18 +44,13 @@ pub(crate) mod commands {
     }
 
     pub(crate) fn parse(_: bool, words: Vec<OsString>) -> Result<Invocation, clap::Error> {
-        match &*words
-            .first()
-            .map_or("status".into(), |it| it.to_string_lossy())
-        {
-            "version" => Ok(Invocation::version()),
-            word if COMMANDS.contains(&word) => refuse(word, "ctl"),
-            word => Err(clap::Error::raw(
+        match words.first().map(|it| it.to_string_lossy()).as_deref() {
+            None => refuse("subcommands for kubectl", "ctl"),
+            Some("version") => Ok(Invocation::version()),
+            Some(word) if COMMANDS.contains(&word) => refuse(&format!("subcommand {word}"), "ctl"),
+            Some(word) => Err(clap::Error::raw(
                 ErrorKind::InvalidSubcommand,
-                match crate::cli::stray::check_ignored(&[word.into()]) {
-                    Err(typo) => format!("{typo}\n"),
-                    Ok(()) => format!("unknown subcommand {word:?}\n"),
-                },
+                unknown(word) + "\n",
             )),
         }
     }

@@ -23,7 +23,6 @@ pub(crate) fn check_ignored(ignored: &[String]) -> Result<(), String> {
             "--dry-run would be ignored, since flags end at {first:?}; put it first"
         ));
     }
-    let names = [&COMMANDS[..], &["doctor", "autoscaler"]].concat();
     let is_value =
         |at: usize| at > 0 && ignored[at - 1].starts_with('-') && !ignored[at - 1].contains('=');
     for (_, word) in ignored
@@ -31,14 +30,25 @@ pub(crate) fn check_ignored(ignored: &[String]) -> Result<(), String> {
         .enumerate()
         .filter(|(at, word)| !is_value(*at) && !word.starts_with('-'))
     {
-        let typos = |name: &str| strsim::damerau_levenshtein(name, &word.to_lowercase());
-        match names.iter().find(|name| typos(name) <= name.len() / 3) {
+        match nearest(word) {
             Some(name) if name == word => {
                 return Err(format!("{word} must come before the flags of the sidecar"));
             }
-            Some(name) => return Err(format!("unknown subcommand {word:?}; did you mean {name}?")),
+            Some(_) => return Err(unknown(word)),
             None => {}
         }
     }
     Ok(())
+}
+
+pub(crate) fn unknown(word: &str) -> String {
+    let hint = nearest(word).map(|name| format!("; did you mean {name}?"));
+    format!("unknown subcommand {word:?}{}", hint.unwrap_or_default())
+}
+
+/// The subcommand that `word` is, or is a typo of.
+fn nearest(word: &str) -> Option<&'static str> {
+    let typos = |name| strsim::damerau_levenshtein(name, &word.to_lowercase());
+    let mut names = COMMANDS.into_iter().chain(["doctor", "autoscaler"]);
+    names.find(|name| typos(name) <= name.len() / 3)
 }

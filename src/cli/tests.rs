@@ -241,7 +241,7 @@ fn the_flag_reference_is_what_help_prints() {
         .iter_mut()
         .filter(|part| part.starts_with("text\n"))
         .collect();
-    assert_eq!(blocks.len(), 6);
+    assert_eq!(blocks.len(), 7);
     let mut shown = std::collections::HashSet::new();
     for (block, words) in blocks.into_iter().zip([
         &["-h"][..],
@@ -249,6 +249,7 @@ fn the_flag_reference_is_what_help_prints() {
         &["wait", "--help"],
         &["resize", "--help"],
         &["usage", "--help"],
+        &["guard", "--help"],
         &["autoscaler", "--help"],
     ]) {
         let help = help(words);

@@ -44,7 +44,7 @@ pub(crate) enum Verb {
     Resize(resize::Options),
     /// Print the admission policies under which no tool can delete a PVC for having grown
     #[command(
-        after_help = "To install them: csi-resizer guard | kubectl apply -f -\nThey cover every namespace, or the one after -n. The autoscaler's chart installs the same."
+        after_help = "To install them: csi-resizer guard | kubectl apply -f -\nThey cover the namespace after -n, and without it every namespace. The autoscaler's chart installs the same."
     )]
     Guard,
 }
