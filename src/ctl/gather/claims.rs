@@ -95,8 +95,10 @@ impl Gatherer<'_> {
             }
             WhichClaims::Matching(selector) => wanted.labels = selector,
             // With `Follow`, one that has just finished is shown once more.
+            WhichClaims::Unfinished(_) if self.mode == Mode::Follow => {}
             WhichClaims::Unfinished(also) => {
-                settled_to_keep = Some(also).filter(|_| self.mode == Mode::Once)
+                self.read_few_unfinished(&also).await;
+                settled_to_keep = Some(also);
             }
         }
         let named: Option<HashSet<_>> = self.named.clone().map(HashSet::from_iter);
@@ -118,6 +120,25 @@ impl Gatherer<'_> {
         match self.facts.claims.failure() {
             Some(error) => Err(error.clone().into()),
             None => Ok(()),
+        }
+    }
+
+    /// The summaries show which claims have work, and a few are read sooner than all are listed again.
+    async fn read_few_unfinished(&mut self, also: &HashSet<ObjectKey>) {
+        let Some(summaries) = self.facts.summaries.get() else {
+            return;
+        };
+        let all = summaries.all().iter();
+        let wanted = all.filter(|(key, claim)| claim.has_work || also.contains(key));
+        let keys: Vec<_> = wanted.map(|(key, _)| key.clone()).collect();
+        if keys.len() <= READ_ONE_BY_ONE {
+            let mut claims = Known::default();
+            let read = async |key: &ObjectKey| self.cluster.client.read(path::claim(key)).await;
+            claims.read_by_name(keys, read).await;
+            // A user who may not get them may still list them.
+            if claims.failure().is_none() {
+                self.facts.claims = claims;
+            }
         }
     }
 

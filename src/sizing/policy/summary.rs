@@ -32,6 +32,8 @@ pub struct ClaimSummary {
     /// What its manifest last said, if we have grown it beyond that.
     pub source_size: Option<NonZeroU64>,
     pub progress: Progress,
+    /// It asks for something, or bears a mark of unfinished work. That may keep no provider busy.
+    pub has_work: bool,
     pub storage_class: Option<ArcStr>,
     /// The VolumeAttributesClass that it has.
     pub class: Option<ArcStr>,
@@ -97,6 +99,7 @@ impl ClaimSummary {
             source_size: guard::source_size(metadata, claim.request)
                 .and_then(|it| NonZeroU64::new(bytes(it))),
             progress: progress(claim),
+            has_work: !claim.is_settled(),
             storage_class: claim.storage_class.as_deref().map(ArcStr::from),
             class: claim.modify.current.as_deref().map(ArcStr::from),
             was_changed: claim.resize.allocated.is_some() || was_modified,

@@ -1,6 +1,7 @@
 //! What `status` says when the cause is not the driver: kubelet, a template, a class, or access.
 
 use crate::e2e::{
+    ctl::resize::relayed,
     scene,
     user::{User, advice, follow_advice},
 };
@@ -295,4 +296,26 @@ async fn many_claims_cost_one_list_of_volumes_and_not_a_read_each() {
     };
     wait::until_true("the audit log", || of_volumes().count() > 0).await;
     assert!(of_volumes().all(|request| request.verb == "list"));
+}
+
+#[tokio::test]
+async fn a_few_unfinished_claims_cost_one_list_of_claims_and_need_no_right_to_get_them() {
+    let scene = scene().await;
+    let claims = scene.claims("data", 25).await;
+    claims[3].request("2Gi").await;
+    let (user, relay) = relayed(&scene).await;
+    let rule =
+        json!({"apiGroups": [""], "resources": ["persistentvolumeclaims"], "verbs": ["list"]});
+    let lister = User::with(&scene, Some(&scene.name), rule).await;
+    for user in [user, lister] {
+        assert_eq!(
+            user.run("status -o name").await.out.trim(),
+            format!("persistentvolumeclaim/{}", claims[3].name)
+        );
+    }
+    let seen = relay.seen();
+    let lists = seen
+        .iter()
+        .filter(|it| it.is_list_of("persistentvolumeclaims"));
+    assert_eq!(lists.count(), 1);
 }
