@@ -85,6 +85,10 @@ impl Delay {
         self.inputs == inputs
     }
 
+    pub(crate) fn overdue(self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.until)
+    }
+
     /// When it ends, if it still applies.
     pub(crate) fn until(self, inputs: Fingerprint, now: Instant) -> Option<Instant> {
         (self.is_for(inputs) && now < self.until).then_some(self.until)

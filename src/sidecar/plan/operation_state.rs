@@ -220,6 +220,10 @@ impl OperationState {
         pace: Pace,
         sent: Instant,
     ) -> Option<Notice> {
+        // Time in our own queue does not show that the trouble lasts.
+        if let Some(trouble) = self.trouble.as_mut().filter(|it| !it.reported) {
+            trouble.report_at += trouble.delay.overdue(sent);
+        }
         let trouble = self.back_off(view, Backoff::API, pace, sent);
         if view.now < trouble.report_at {
             return None;

@@ -120,23 +120,33 @@ fn a_write_that_the_api_server_failed_queues_behind_new_work_until_the_request_c
     assert_eq!(demand(&claim), Demand::Start(Priority::FirstAttempt));
 }
 
-#[test]
-fn a_busy_api_server_is_reported_after_thirty_seconds_and_then_rarely() {
+/// The seconds at which a claim is warned, if each of its writes fails, after `queued` seconds in our queue.
+fn warned_at(queued: u64) -> Vec<u64> {
     let ((mut claim, volume), mut state) = (pair("data", 1), ClaimState::default());
     claim.request = gib(2);
     let start = crate::model::fixtures::at(0.0);
-    let mut reported = Vec::new();
-    for second in (0..400).step_by(10) {
-        let view = view(&claim, &volume, start + Duration::from_secs(second));
-        let Plan::Request(request) = plan(&mut state, &view) else {
-            panic!("no request")
-        };
-        state.failed(
-            &view,
-            &request,
-            &RequestError::Delayed("busy".into(), Pace::default()),
-        );
-        reported.extend(state.take_notices().iter().map(|_| second));
+    let (mut now, mut reported) = (start, Vec::new());
+    while now < start + Duration::from_secs(400) {
+        let view = view(&claim, &volume, now);
+        match plan(&mut state, &view) {
+            Plan::Request(request) => {
+                let busy = RequestError::Delayed("busy".into(), Pace::default());
+                state.failed(&view, &request, &busy);
+            }
+            Plan::Wait(Some(until)) => now = until + Duration::from_secs(queued),
+            _ => panic!("no request"),
+        }
+        reported.extend(state.take_notices().iter().map(|_| (now - start).as_secs()));
     }
-    assert_eq!(reported, [30, 330]);
+    reported
+}
+
+#[test]
+fn a_busy_api_server_is_reported_after_thirty_seconds_and_then_rarely() {
+    assert_eq!(warned_at(0), [31, 335]);
+}
+
+#[test]
+fn time_in_our_own_queue_does_not_make_a_failure_a_lasting_one() {
+    assert_eq!(warned_at(40), [31 + 8 * 40]);
 }
