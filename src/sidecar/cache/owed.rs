@@ -28,7 +28,9 @@ impl OwedNodeSteps {
 
     /// For a claim that has no more work.
     pub(crate) fn remove(&mut self, claim: &Claim) {
-        if self.0.remove(&claim.uid).is_some() && claim.resize.node_expansion_not_required {
+        let owed = self.0.remove(&claim.uid);
+        let is_last_resize = owed.is_some_and(|it| claim.request <= it.target);
+        if is_last_resize && claim.resize.node_expansion_not_required {
             warn!(
                 claim = %claim.key,
                 "The file system may not have grown: the driver asked this replica for that, and \
