@@ -283,22 +283,24 @@ async fn pair(
 ) -> [Replica; 2] {
     let (_, leader) = cold_start(bench, population, bench.pod(program, flags)).await;
     let standby = bench.pod(program, flags).start();
-    wait::until_true("a standby", || {
+    // Ours reads the Lease once while it lists, and asks again when it has done.
+    let of_lease = || {
         standby
             .requests()
             .iter()
-            .any(|request| request.resource == "leases")
-    })
-    .await;
+            .filter(|it| it.resource == "leases")
+            .count()
+    };
+    wait::until_true("a standby", || of_lease() > 1).await;
     [leader, standby]
 }
 
 async fn idle_pair(bench: &mut Bench, program: usize) {
     let (before, started) = (quiet(bench).await, tokio::time::Instant::now());
     let leader = bench.pod(program, &CHART_FLAGS).start();
-    let has_read_lease =
-        |replica: &Replica| replica.requests().iter().any(|it| it.resource == "leases");
-    wait::until_true("a leader", || has_read_lease(&leader)).await;
+    let has_lease =
+        || (leader.requests().iter()).any(|it| it.resource == "leases" && it.verb != "get");
+    wait::until_true("a leader", has_lease).await;
     let replicas = [leader, bench.pod(program, &CHART_FLAGS).start()];
     let requests = || {
         replicas
