@@ -33,14 +33,16 @@ const GUARD_PERIOD: i64 = 10;
 
 pub(crate) const STATEFUL_SETS: Check = Check::Other("StatefulSets");
 pub(crate) const STORAGE_CLASSES: Check = Check::Other("StorageClasses");
+pub(crate) const ATTRIBUTES_CLASSES: Check = Check::Other("VolumeAttributesClasses");
 pub(crate) const QUOTAS: Check = Check::Other("Quotas");
 pub(crate) const KUBELETS: Check = Check::Other("Kubelets");
-pub(crate) const WATCHED: [Check; 6] = [
+pub(crate) const WATCHED: [Check; 7] = [
     Check::Claims,
     Check::Node,
     Check::Pods,
     STATEFUL_SETS,
     STORAGE_CLASSES,
+    ATTRIBUTES_CLASSES,
     QUOTAS,
 ];
 

@@ -114,7 +114,7 @@ impl Sampler for Gauges {
             let (namespace, name) = (key.namespace(), key.name());
             metrics.claims.with_label_values(&[state]).inc();
             match record.unmet_need {
-                Need::Urgent => metrics
+                Need::Urgent | Need::Suspected => metrics
                     .cannot_grow
                     .with_label_values(&[namespace, name, state])
                     .set(1),

@@ -11,7 +11,7 @@ use crate::{
         annotation,
         guard::GROWN,
         manager::ownership,
-        policy::{AnnotationSource, Invalid, Need, Refusal, Room, Verdict, Write},
+        policy::{AnnotationSource, Invalid, Refusal, Room, Verdict, Write},
     },
 };
 use futures::{Stream, StreamExt};
@@ -243,11 +243,13 @@ fn announce(context: &Context<'_>, key: &ObjectKey, work: &Work) {
     }
     let mut notice = reason.because(message);
     if let Verdict::Blocked(blocked) = &work.decision.verdict {
-        let is_forecast = blocked.foreseen(context.clock().now).is_some();
-        let refuses_anyone = blocked.obstacle.refuses_anyone();
-        (notice.marks).extend((blocked.need == Need::Urgent).then_some(annotation::URGENT));
-        (notice.marks).extend(is_forecast.then_some(annotation::FORECAST));
-        (notice.marks).extend(refuses_anyone.then_some(annotation::REFUSES_ANYONE));
+        let foreseen = blocked.foreseen(context.clock().now).and(blocked.forecast);
+        let percent = foreseen.map(|it| it.sample.bytes.percent().to_string());
+        let refuses_anyone = blocked.obstacle.refuses_anyone().then(|| "true".into());
+        let all = &mut notice.annotations;
+        all.push((annotation::NEED, blocked.need.to_string()));
+        all.extend(percent.map(|it| (annotation::FORECAST, it)));
+        all.extend(refuses_anyone.map(|it| (annotation::REFUSES_ANYONE, it)));
     }
     context.events.publish(subject(key, work), notice);
 }

@@ -1,7 +1,7 @@
 //! The watches that keep the inventory in step with the cluster.
 
 use super::{
-    context::{Context, QUOTAS, STATEFUL_SETS, STORAGE_CLASSES},
+    context::{ATTRIBUTES_CLASSES, Context, QUOTAS, STATEFUL_SETS, STORAGE_CLASSES},
     inventory::Inventory,
     wake::WORTHWHILE_FOR,
 };
@@ -79,11 +79,18 @@ pub(crate) async fn follow_all(
     );
 }
 
-/// They only narrow a provider's limits, so no decision waits for them, and a cluster may lack them.
+/// They only narrow a provider's limits, and a cluster may lack them. So decisions wait only for their
+/// first list to succeed or fail.
 async fn follow_attributes_classes(context: &Context<'_>) {
     let mut feed = Feed::default();
     let mut updates = AttributesClass::watch(&context.autoscaler.client, &Selector::default());
     while let Some(update) = updates.next().await {
+        if matches!(
+            update,
+            Update::Event(Event::InitDone) | Update::Failing { .. }
+        ) {
+            (context.behind).send_if_modified(|all| all.remove(&ATTRIBUTES_CLASSES));
+        }
         match update {
             Update::Event(event) => {
                 feed.take(&mut context.inventory.lock().attributes_classes, event);

@@ -35,7 +35,7 @@ impl Reason {
         Notice {
             reason: self,
             message: message.into(),
-            marks: Vec::new(),
+            annotations: Vec::new(),
         }
     }
 }
@@ -44,8 +44,8 @@ impl Reason {
 pub struct Notice {
     pub reason: Reason,
     pub message: String,
-    /// The annotations that its event gets, with the value `true`.
-    pub marks: Vec<&'static str>,
+    /// For its event.
+    pub annotations: Vec<(&'static str, String)>,
 }
 
 /// The object that an event is about, and who reports it.

@@ -20,9 +20,10 @@ pub(crate) const BUSY_PER_TIB: &str = "csi-resizer/busy-per-tib";
 pub(crate) const HISTORY: &str = "csi-resizer/history";
 /// On one claim of a StatefulSet that is being replaced, the new set.
 pub(crate) const SAVED_SET: &str = "csi-resizer/saved-statefulset";
-/// On the autoscaler's Warning, if it has seen that the volume is full or soon will be.
-pub(crate) const URGENT: &str = "csi-resizer/urgent";
-/// On the autoscaler's Warning, if it rests on a rate, which one look at the stats cannot show.
+/// On the autoscaler's Warning, how much the claim needs the step that it cannot have.
+pub(crate) const NEED: &str = "csi-resizer/need";
+/// On the autoscaler's Warning if it rests on a rate, which one look at the stats cannot show: the
+/// percentage that was used then.
 pub(crate) const FORECAST: &str = "csi-resizer/forecast";
 /// On the autoscaler's Warning, if a person's larger request would be refused too.
 pub(crate) const REFUSES_ANYONE: &str = "csi-resizer/refuses-anyone";

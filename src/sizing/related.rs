@@ -1,6 +1,6 @@
 //! The objects around a claim that the commands and the autoscaler read. Times are Unix seconds.
 
-use super::Metadata;
+use super::{Metadata, policy::Need};
 use crate::model::Uid;
 use std::collections::BTreeMap;
 
@@ -21,8 +21,8 @@ pub(crate) struct Warning {
     pub reason: String,
     pub message: String,
     /// As the autoscaler's annotations on the event say.
-    pub is_urgent: bool,
-    pub is_forecast: bool,
+    pub need: Need,
+    pub forecast_at_percent: Option<u8>,
     pub refuses_anyone: bool,
     pub count: u32,
     pub last: i64,

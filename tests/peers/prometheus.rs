@@ -321,6 +321,28 @@ async fn a_url_that_is_wrong_refuses_or_has_no_such_series_is_an_error() {
 }
 
 #[tokio::test]
+async fn a_scrape_from_just_after_a_resize_may_hold_older_stats_and_gives_no_verdict() {
+    let scene = scene().await;
+    let now = mounted(&scene, &["data"]).await;
+    let pvc = testbed::pvc::Pvc::new(&scene.api, &scene.name, "data");
+    let _resizer = scene.pod().lead().await;
+    pvc.request("110Gi").await;
+    pvc.finish_on_node(testbed::kubelet::Kubelet::Current).await;
+    let mut claim = pvc.get().await;
+    let earlier = Timestamp::from_second(now - 90).unwrap().to_string();
+    let entries = claim["metadata"]["managedFields"].as_array_mut().unwrap();
+    entries
+        .iter_mut()
+        .for_each(|it| it["time"] = earlier.clone().into());
+    pvc.edit(json!({"metadata": {"managedFields": entries}}))
+        .await;
+    let series = history(&labels(&scene, "data", r#"node="ours""#), now, 99, 0);
+    let prometheus = Prometheus::start(&[], &series).await;
+    let found = usage(&User::admin(&scene).await, &prometheus.url).await;
+    assert_eq!(found["data"]["reason"], "BeforeResize");
+}
+
+#[tokio::test]
 async fn status_takes_its_stats_from_prometheus_too() {
     let scene = scene().await;
     let now = mounted(&scene, &["data"]).await;

@@ -14,13 +14,15 @@ use crate::{
     model::{ObjectKey, Quantity},
     sizing::{
         StatefulSet,
-        annotation::{MIN_SIZE, SAME_SIZE},
+        annotation::{MAX_SIZE, MIN_SIZE, SAME_SIZE},
         guard::Guard,
         parse::sizes::{self, Sizes},
     },
 };
 use k8s_openapi::jiff::Timestamp;
 use std::collections::BTreeMap;
+
+const IN_SOURCE: &str = "If Helm or Git holds the StatefulSet, put the annotation there instead:";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Route {
@@ -54,7 +56,7 @@ impl Route {
         set: &StatefulSet,
         wanted: &BTreeMap<String, Quantity>,
     ) -> Option<Remark> {
-        let mut least = min_sizes(set);
+        let mut least = sizes_in(set, MIN_SIZE);
         let is_level = set
             .metadata
             .annotation(SAME_SIZE)
@@ -79,7 +81,19 @@ impl Route {
             "A new PVC of StatefulSet {name} starts with {}.",
             stored.join(", or ")
         );
+        let annotate = |what: String| {
+            format!(
+                "kubectl annotate sts {name} -n {namespace} --overwrite --field-manager=autoscaling {what}"
+            )
+        };
+        let ceilings = sizes_in(set, MAX_SIZE);
+        let is_too_large = |(name, size)| ceilings.get(name).is_some_and(|it| it < size);
         Some(match self {
+            // A `min-size` above their ceiling would stop the others from growing at all.
+            Self::MinSize if wanted.iter().any(is_too_large) => Remark::new(format!(
+                "{start} With this annotation the autoscaler gives all of its PVCs that size, as far as their {MAX_SIZE} allows. {IN_SOURCE}"
+            ))
+            .run(annotate(format!("{SAME_SIZE}=true"))),
             Self::Source => Remark::new(format!(
                 "{start} Raise the size in the StatefulSet's source, such as its Helm values. Under the guard that is safe to roll back."
             )),
@@ -89,12 +103,9 @@ impl Route {
                     *kept = (*kept).max(*size);
                 }
                 Remark::new(format!(
-                    "{start} With this annotation the autoscaler grows all of its PVCs, also later ones, and a rollback still works. If Helm or Git holds the StatefulSet, put the annotation there instead:"
+                    "{start} With this annotation the autoscaler grows all of its PVCs, also later ones, and a rollback still works. {IN_SOURCE}"
                 ))
-                .run(format!(
-                    "kubectl annotate sts {name} -n {namespace} --overwrite --field-manager=autoscaling {MIN_SIZE}={}",
-                    Sizes::ByTemplate(least)
-                ))
+                .run(annotate(format!("{MIN_SIZE}={}", Sizes::ByTemplate(least))))
             }
             Self::Replace => {
                 let templates = Vec::from_iter(wanted.keys().map(String::as_str)).join(",");
@@ -107,9 +118,13 @@ impl Route {
     }
 }
 
-/// What the set's `min-size` says, by template.
-fn min_sizes(set: &StatefulSet) -> BTreeMap<String, Quantity> {
-    let text = set.metadata.annotation(MIN_SIZE).unwrap_or_default().trim();
+/// What this annotation of the set says, by template.
+fn sizes_in(set: &StatefulSet, annotation: &str) -> BTreeMap<String, Quantity> {
+    let text = set
+        .metadata
+        .annotation(annotation)
+        .unwrap_or_default()
+        .trim();
     match sizes::size(text) {
         Ok(size) => set
             .templates

@@ -5,6 +5,7 @@ use crate::{
     model::{ObjectKey, Quantity, text},
     sizing::{
         StatsError, VolumeStats,
+        annotation::{MIN_SIZE, TEMPLATE_SIZE},
         policy::{ClaimSummary, Forecast, Progress, Verdict, predates},
         units,
     },
@@ -94,6 +95,8 @@ impl<'a> Item<'a> {
             || !facts.snapshot().depends_on_guard(key, claim);
         let knows_all =
             facts.sets.get().is_some() && facts.storage_classes.is_listed() && knows_guard;
+        // A class can allow a size, but it cannot mend a typo.
+        let is_typo = matches!(&decision.verdict, Verdict::Invalid(it, _) if ![MIN_SIZE, TEMPLATE_SIZE].contains(&&*it.annotation));
         let resized = claim.last_resized();
         let is_outdated =
             |it: &VolumeStats| resized.is_some_and(|end| predates(it, end, claim.capacity));
@@ -143,7 +146,7 @@ impl<'a> Item<'a> {
                 .next()
                 .map(|(_, pod)| &*pod.node)),
             ceiling: decision.ceiling,
-            verdict: (knows_all && decision.verdict != Verdict::NotEnrolled)
+            verdict: ((knows_all || is_typo) && decision.verdict != Verdict::NotEnrolled)
                 .then(|| decision.verdict.into()),
             now: facts.now,
             reading,

@@ -90,20 +90,38 @@ pub(crate) fn is_at_ceiling(item: &Item) -> bool {
             .is_some_and(|it| (it as u64) < item.size.saturating_add(Room::unit_of(item.size)))
 }
 
+/// Whether a higher ceiling is all that an autoscaler lacks to grow it.
+pub(crate) fn needs_ceiling(item: &Item) -> bool {
+    match item.verdict.as_deref() {
+        Some(Verdict::Blocked(it)) => matches!(it.obstacle, Obstacle::Ceiling(_)),
+        Some(Verdict::Invalid(..)) => false,
+        _ => is_at_ceiling(item),
+    }
+}
+
 /// Whether the claim is full, or soon will be, and cannot grow.
 pub(crate) fn is_blocked(item: &Item, facts: &Facts) -> bool {
     // A Warning alone shows no need: a block volume gets one however empty it is.
-    let shows_need = |it: &Warning| match item.sample() {
-        Some(_) => item.is_over(URGENT_FROM.into()) || it.is_forecast,
-        None => it.is_urgent,
-    };
-    let is_warned = warning(item, facts).is_some_and(shows_need);
+    let is_warned = warning(item, facts).is_some_and(|it| it.need == Need::Urgent || is_full(item));
     is_warned || item.verdict.as_deref().map(Verdict::unmet_need) == Some(Need::Urgent)
+}
+
+fn is_full(item: &Item) -> bool {
+    item.is_over(URGENT_FROM.into()) && !item.is_shared
+}
+
+/// Whether fresh stats show room where the Warning feared none. No event says that its cause has gone.
+fn is_refuted(warning: &Warning, item: &Item) -> bool {
+    let sample = item.sample().filter(|it| it.is_fresh(item.now));
+    let has_room = sample.is_some_and(|it| {
+        (warning.forecast_at_percent).is_none_or(|then| it.bytes.percent() < then)
+    });
+    warning.need >= Need::Suspected && has_room && !is_full(item)
 }
 
 /// The autoscaler's own word, where it may know more than this command does.
 pub(crate) fn warning<'a>(item: &Item, facts: &'a Facts) -> Option<&'a Warning> {
-    let is_known = |it: &Verdict| *it == Verdict::Resizing || it.unmet_need() == Need::Urgent;
+    let is_known = |it: &Verdict| *it == Verdict::Resizing || it.unmet_need() >= Need::Suspected;
     if item.verdict.as_deref().is_some_and(is_known) {
         return None;
     }
@@ -115,7 +133,7 @@ pub(crate) fn warning<'a>(item: &Item, facts: &'a Facts) -> Option<&'a Warning> 
         .max(steps(claim).last().map(|it| it.time))
         .max(resized);
     let holds = |it: &&Warning| item.now - it.last < WARNING_HOLDS && Some(it.last) >= changed;
-    facts.warning(item.key, claim).filter(holds)
+    (facts.warning(item.key, claim).filter(holds)).filter(|it| !is_refuted(it, item))
 }
 
 fn steps(claim: &ClaimSummary) -> Vec<PastStep> {

@@ -116,7 +116,7 @@ fn add_stats(
     let setting = fullness::Setting {
         room: &room,
         is_blocked: autoscaler::is_blocked(&item, facts),
-        needs_ceiling: autoscaler::is_at_ceiling(&item)
+        needs_ceiling: autoscaler::needs_ceiling(&item)
             && facts.why_no_autoscaler(key.namespace()).is_none(),
         is_replica: facts.snapshot().member(key, claim).is_some(),
     };

@@ -137,9 +137,9 @@ fn trouble(report: &Report, item: &Item, setting: &Setting) -> Option<(State, Ad
         },
         Ok(bytes) if setting.needs_ceiling && lead.is_empty() => {
             let (name, namespace, size) = (&report.name, &report.namespace, units::size(bytes));
-            advise("Raise this PVC's ceiling, and the autoscaler grows it:".into()).run(format!(
-                "kubectl annotate pvc {name} -n {namespace} --overwrite {MAX_SIZE}={size}"
-            ))
+            advise("Raise this PVC's ceiling, so that the autoscaler can grow it:".into()).run(
+                format!("kubectl annotate pvc {name} -n {namespace} --overwrite {MAX_SIZE}={size}"),
+            )
         }
         Ok(bytes) => {
             let size = Quantity::from_bytes(bytes.try_into().unwrap_or(i64::MAX));

@@ -1,6 +1,6 @@
 //! The claims whose owners believe that the autoscaler looks after them, when it does not.
 
-use super::autoscaler::warning;
+use super::autoscaler::{is_at_ceiling, warning};
 use crate::{
     ctl::{
         cluster::{
@@ -97,7 +97,14 @@ pub(crate) fn reason(item: &Item, facts: &Facts, flags: &ClusterFlags) -> Option
         }
         verdict => matches!(verdict, Verdict::Blocked(_) | Verdict::Invalid(..)),
     });
+    let at_ceiling = item.ceiling.filter(|_| is_at_ceiling(item)).map(|it| {
+        format!(
+            "Its {MAX_SIZE} of {} leaves it no room to grow.",
+            it.typed()
+        )
+    });
     (verdict.and_then(|it| flags.tell(it, item.now)))
         .or(absence.filter(|_| item.is_enrolled()))
         .or(warning(item, facts).map(|it| it.message.clone()))
+        .or(at_ceiling)
 }

@@ -2,6 +2,7 @@
 
 use crate::{
     ctl::{
+        explain::Item,
         gather::Facts,
         resize::{Remark, Remarks},
     },
@@ -62,7 +63,7 @@ pub(crate) fn remarks(facts: &Facts, name: impl Fn(&ObjectKey) -> String) -> Rem
             format!("it requests {request}, and the source of StatefulSet {set} says {source}.");
         let mut command = None;
         if bytes > claim.size() {
-            let (why, by_hand) = why_smaller(facts, key);
+            let (why, by_hand) = why_smaller(facts, key, claim);
             text = format!("{text} {why}");
             command = by_hand.then(|| grow_by_hand(member, bytes));
         }
@@ -77,16 +78,21 @@ pub(crate) fn remarks(facts: &Facts, name: impl Fn(&ObjectKey) -> String) -> Rem
 }
 
 /// The words, and whether they lead to a command that grows it by hand.
-fn why_smaller(facts: &Facts, key: &ObjectKey) -> (String, bool) {
-    let verdict = facts.decide(key).map(|it| it.verdict);
-    let obstacle = verdict.filter(|it| matches!(it, Verdict::Invalid(..) | Verdict::Blocked(_)));
+fn why_smaller(facts: &Facts, key: &ObjectKey, claim: &ClaimSummary) -> (String, bool) {
+    let verdict = Item::of(facts, key, claim).and_then(|it| it.verdict);
+    let obstacle =
+        (verdict.as_deref()).filter(|it| matches!(it, Verdict::Invalid(..) | Verdict::Blocked(_)));
     match (
         obstacle.and_then(|it| it.message(facts.now)),
         facts.why_no_autoscaler(key.namespace()),
     ) {
         (Some(message), _) => (message, false),
         (None, Some(absence)) => (format!("{absence} To grow it by hand:"), true),
-        (None, None) => ("The autoscaler grows it.".into(), false),
+        (None, None) if verdict.is_some() => ("The autoscaler grows it.".into(), false),
+        (None, None) => (
+            "If the autoscaler cannot grow it, the PVC's events say why.".into(),
+            false,
+        ),
     }
 }
 

@@ -191,8 +191,8 @@ fn object(event: &Event) -> Value {
         component,
     } = &event.subject;
     let mut metadata = json!({"name": name(event), "namespace": namespace(event)});
-    for mark in &event.notice.marks {
-        metadata["annotations"][mark] = "true".into();
+    for (key, value) in &event.notice.annotations {
+        metadata["annotations"][key] = value.as_str().into();
     }
     json!({
         "apiVersion": "v1",

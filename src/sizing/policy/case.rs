@@ -52,6 +52,8 @@ pub(crate) struct Case<'a> {
     pub last_step: Option<LastStep>,
     /// That step was for a crash loop.
     pub follows_crash: bool,
+    /// That step was for another claim's size, which may have come from a crash loop.
+    pub follows_sibling: bool,
     /// The most that admission is known to allow.
     pub admitted: u64,
     pub clock: Clock,
@@ -83,10 +85,12 @@ impl Case<'_> {
 
     pub(crate) fn need(&self) -> Need {
         let is_short = |it: &Forecast| self.shortage(&it.sample).is_some();
+        let crash = self.crash();
         match self.outlook() {
-            _ if self.crash().is_some() => Need::Urgent,
+            _ if crash.is_some_and(|(_, it, says_so)| self.was_full(it, says_so)) => Need::Urgent,
             Some(it) if is_short(&it) && self.fullness(&it.sample) >= URGENT_FROM => Need::Urgent,
             Some(it) if it.is_full_by(self.clock.now + WARN_AHEAD) => Need::Urgent,
+            _ if crash.is_some() => Need::Suspected,
             Some(it) if is_short(&it) => Need::Wanted,
             _ if self.min_size().or(self.level()).is_some() => Need::Wanted,
             _ => Need::None,

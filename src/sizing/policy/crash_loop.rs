@@ -20,26 +20,16 @@ impl Case<'_> {
         crash: &Crash,
         lacks_space: bool,
     ) -> Result<Verdict, Obstacle> {
-        let ended = self.last_end().unwrap_or(i64::MIN);
-        let has_tried_new_size = crash.time > ended.saturating_add(CLOCK_SKEW);
         let step = self.judged_step();
-        // The message may be about another disk, so it counts again only once the last such step was used.
-        let is_used = |step: LastStep| {
-            self.sample()
-                .is_some_and(|it| it.bytes.used >= step.from_bytes / 10 * 8)
-        };
-        let is_believed = lacks_space
-            && has_tried_new_size
-            && !self.had_room_despite(crash)
-            && (!self.follows_crash || step.is_some_and(is_used));
         let may_step = step.is_none_or(|it| it.freed_bytes) && self.seen.resize.is_none();
-        if may_step && (self.was_filling(crash) || is_believed) {
+        if may_step && self.was_full(crash, lacks_space) {
             let to = self.size_for(self.sample().map(VolumeStats::filled))?;
             return Ok(Verdict::Grow(
                 self.growth(to, Trigger::CrashLoop(pod.clone())),
             ));
         }
-        let is_backing_off = !has_tried_new_size && self.clock.now - ended < STEP_TAKES;
+        let is_backing_off = !self.has_tried_new_size(crash)
+            && (self.last_end()).is_some_and(|it| self.clock.now - it < STEP_TAKES);
         if is_backing_off || !self.seen.are_late() {
             return Ok(Verdict::AwaitingSample);
         }
@@ -54,6 +44,25 @@ impl Case<'_> {
         Err(Obstacle::CrashLoop(pod.clone(), command.map_err(Box::new)))
     }
 
+    /// Whether the stats or the crash's message show that the volume was full.
+    pub(super) fn was_full(&self, crash: &Crash, lacks_space: bool) -> bool {
+        // The message may be about another disk, so it counts again only once the last such step was used.
+        let is_used = |step: LastStep| {
+            self.sample()
+                .is_some_and(|it| it.bytes.used >= step.from_bytes / 10 * 8)
+        };
+        let is_first = !self.follows_crash && !self.follows_sibling;
+        let is_believed = lacks_space
+            && self.has_tried_new_size(crash)
+            && !self.had_room_despite(crash)
+            && (is_first || self.last_step.is_some_and(is_used));
+        is_believed || self.was_filling(crash)
+    }
+
+    fn has_tried_new_size(&self, crash: &Crash) -> bool {
+        (self.last_end()).is_none_or(|it| crash.time > it.saturating_add(CLOCK_SKEW))
+    }
+
     /// Whether stats from after this crash, or after an earlier one at this size, show enough room.
     fn had_room_despite(&self, crash: &Crash) -> bool {
         self.sample().is_some_and(|sample| {
@@ -65,7 +74,7 @@ impl Case<'_> {
     }
 
     /// Whether the last stats say that the volume was full by this crash.
-    fn was_filling(&self, crash: &Crash) -> bool {
+    pub(super) fn was_filling(&self, crash: &Crash) -> bool {
         let Some(forecast) = self.forecast() else {
             return false;
         };

@@ -38,7 +38,10 @@ impl Case<'_> {
             LARGEST_FOR_RATE
         };
         let least = self.policy.least_step.on_top_of(disk);
-        let is_full_again = self.fullness(&sample) >= NEARLY_FULL && self.has_just_grown();
+        // A crash's message alone earns only the least step.
+        let is_measured = self.crash().is_none_or(|(_, it, _)| self.was_filling(it));
+        let is_full_again =
+            is_measured && self.fullness(&sample) >= NEARLY_FULL && self.has_just_grown();
         let wanted = (to_hold(later).min(disk * for_rate))
             .max(to_hold(used))
             .max(if is_full_again {

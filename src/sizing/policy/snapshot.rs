@@ -159,6 +159,7 @@ impl<'a> ClusterSnapshot<'a> {
         policy.template_size = template_size.clone().unwrap_or_default();
         let levelled = annotated.member.filter(|_| policy.is_levelled);
         policy.level = levelled.map_or(0, |it| self.largest(it).reached);
+        let last_reason = stored.steps.last().map(|it| it.reason.as_str());
         let case = Case {
             key,
             claim,
@@ -168,15 +169,13 @@ impl<'a> ClusterSnapshot<'a> {
             pods: self.use_of(key, claim, clock.now),
             barrier: self.barrier(key, &annotated),
             last_step: stored.last_step,
-            follows_crash: stored
-                .steps
-                .last()
-                .is_some_and(|it| it.reason == Obstacle::CRASH_LOOP),
+            follows_crash: last_reason == Some(Obstacle::CRASH_LOOP),
+            follows_sibling: last_reason == Some(Trigger::SameSize.as_str()),
             admitted,
             clock,
         };
         if let Some(invalid) = invalid {
-            let need = Some(case.need()).filter(|it| *it == Need::Urgent);
+            let need = Some(case.need()).filter(|it| *it >= Need::Suspected);
             return Verdict::Invalid(invalid, need.unwrap_or_default()).into();
         }
         let verdict = match (case.verdict(), template_size) {

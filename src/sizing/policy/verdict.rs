@@ -64,12 +64,26 @@ pub struct Blocked {
     pub forecast: Option<Forecast>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    strum::Display,
+    strum::EnumString,
+)]
 pub enum Need {
     #[default]
     None,
     /// Its annotations ask for a step, though the disk has room.
     Wanted,
+    /// A crash loop hides the stats, and nothing shows whether the disk is full.
+    Suspected,
     /// The disk is full, or soon will be.
     Urgent,
 }

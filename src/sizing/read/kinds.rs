@@ -220,8 +220,10 @@ impl From<core::v1::Event> for Warning {
         let component = event.source.and_then(|it| it.component);
         let marks = event.metadata.annotations.unwrap_or_default();
         Self {
-            is_urgent: marks.contains_key(annotation::URGENT),
-            is_forecast: marks.contains_key(annotation::FORECAST),
+            need: (marks.get(annotation::NEED).and_then(|it| it.parse().ok())).unwrap_or_default(),
+            forecast_at_percent: marks
+                .get(annotation::FORECAST)
+                .and_then(|it| it.parse().ok()),
             refuses_anyone: marks.contains_key(annotation::REFUSES_ANYONE),
             about: Uid::new(event.involved_object.uid.unwrap_or_default()),
             is_kubelets: component.as_deref() == Some("kubelet"),

@@ -114,9 +114,15 @@ async fn a_disk_whose_attributes_class_changed_its_type_has_that_types_limit() {
     let pvc = scene.claim("data", "16Ti").await;
     pvc.set_status(json!({"currentVolumeAttributesClassName": scene.name}))
         .await;
-    let _autoscaler = scene.autoscaler().await.lead().await;
     node.mount(&scene, &pvc, testbed::node::Usage::of("16Ti", 99))
         .await;
     pvc.annotate("max-size", "60Ti").await;
+    let pod = scene.autoscaler().await.relayed().await;
+    let late = Fault::Slow(std::time::Duration::from_secs(2));
+    (pod.relay()).set_rule(move |it| {
+        it.is_list_of("volumeattributesclasses")
+            .then(|| late.clone())
+    });
+    let _autoscaler = pod.lead().await;
     pvc.until_warning("beyond 16Ti").await;
 }

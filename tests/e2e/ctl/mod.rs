@@ -13,3 +13,4 @@ mod status;
 mod targets;
 mod template;
 mod usage;
+mod warnings;

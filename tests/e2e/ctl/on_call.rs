@@ -126,6 +126,9 @@ async fn the_list_has_each_claim_that_only_seems_to_be_looked_after_with_the_rea
     set["spec"]["template"]["metadata"]["annotations"] = json!({"csi-resizer/max-size": "1Ti"});
     scene.api.create(&set).await;
     scene.claim("plain", "1Gi").await;
+    (enrolled(&scene, &node, "capped", 50).await)
+        .annotate("max-size", "10Gi")
+        .await;
     let user = User::admin(&scene).await;
     let relay = user.through_relay(&scene).await;
     relay.proxy_to(&[node]);
@@ -148,6 +151,7 @@ async fn the_list_has_each_claim_that_only_seems_to_be_looked_after_with_the_rea
     }
     let (found, table) = (listed().await, user.succeeds("status").await);
     let reasons = [
+        ("capped", "max-size of 10Gi leaves it no room"),
         ("data-db-0", "belong on the StatefulSet itself"),
         ("helms", "Helm release db"),
         ("margin", "no csi-resizer/max-size"),
@@ -172,30 +176,6 @@ async fn the_list_has_each_claim_that_only_seems_to_be_looked_after_with_the_rea
             .seen()
             .iter()
             .any(|it| it.uri.contains("deployments") && it.uri.contains("watch"))
-    );
-}
-
-#[tokio::test]
-async fn without_stats_only_a_warning_about_a_full_volume_brings_advice_to_grow() {
-    let scene = scene().await;
-    let node = Node::start(&scene, "a").await;
-    let release = json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "db"}}});
-    let mut claims = Vec::new();
-    for (name, percent) in [("calm", 10), ("full", 95)] {
-        let pvc = enrolled(&scene, &node, name, percent).await;
-        pvc.edit(release.clone()).await;
-        claims.push(pvc);
-    }
-    let _autoscaler = scene.autoscaler().await.lead().await;
-    claims[0].until_warning("Helm release db").await;
-    let rule = json!({"apiGroups": ["", "apps"], "resources": ["*"], "verbs": ["get", "list"]});
-    let developer = User::with(&scene, Some(&scene.name), rule).await;
-    developer.until_state("full", "CannotGrow").await;
-    let report = developer.until_state("calm", "Done").await;
-    assert!(
-        report["command"].is_null()
-            && text(&report["autoscaler"]["lastWarning"]).contains("Helm release db"),
-        "{report}"
     );
 }
 
@@ -292,4 +272,22 @@ async fn a_set_is_advised_min_size_where_an_autoscaler_runs_and_its_source_under
     user.run_printed(&scene, &said, "there instead:").await;
     assert_eq!(claims[1].until_raised_from("1Gi").await, "2Gi");
     assert!(!user.succeeds(lines[1]).await.contains("A new PVC"));
+}
+
+#[tokio::test]
+async fn a_replica_above_its_sets_ceiling_brings_advice_that_lets_the_others_go_on_growing() {
+    let scene = scene().await;
+    let claims = scene.set_claims("db", "data", 2, "1Gi").await;
+    let mut set = scene.stateful_set("db", 2, &["data"], "1Gi");
+    set["metadata"]["annotations"] = json!({"csi-resizer/max-size": "2Gi"});
+    scene.api.create(&set).await;
+    let _resizer = scene.pod().lead().await;
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    claims[0].request("3Gi").await;
+    claims[0].finish_on_node(Kubelet::Current).await;
+    let user = User::admin(&scene).await;
+    let said = user.succeeds("status sts/db").await;
+    let command = said.lines().find(|it| it.contains("kubectl annotate"));
+    user.shell(&scene, command.expect(&said).trim()).await;
+    assert_eq!(claims[1].until_raised_from("1Gi").await, "2Gi");
 }

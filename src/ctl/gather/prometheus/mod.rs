@@ -299,14 +299,15 @@ impl Answers<'_> {
         let has_clusters =
             self.clusters.len() > 1 || self.by_claim.values().any(|it| series::shows_clusters(it));
         let find = |key: &ObjectKey| {
-            let created = self.facts.summaries.objects.get(key)?.created.into();
-            let own = series::own(self.by_claim.get(key)?, created, has_clusters).transpose()?;
+            let (claim, all) =
+                (self.facts.summaries.objects.get(key)).zip(self.by_claim.get(key))?;
+            let own = series::own(all, claim.created.into(), has_clusters).transpose()?;
             let found = Found {
                 rate: own
                     .as_ref()
                     .ok()
                     .and_then(|it| it.rate.filter(|_| it.is_current)),
-                reading: own.and_then(Series::stats),
+                reading: own.and_then(|it| it.stats(claim)),
                 node: None,
             };
             Some((key.clone(), found))

@@ -4,11 +4,16 @@
 
 use crate::{
     model::Fingerprint,
-    sizing::{StatsError, VolumeStats},
+    sizing::{
+        StatsError, VolumeStats,
+        policy::{ClaimSummary, predates},
+    },
 };
 
 /// Two scrapes of one volume differ by what was written between them.
 const SAME_WITHIN: f64 = 0.02;
+/// In seconds. Kubelet measures a volume at least this often.
+const MEASURED_WITHIN: i64 = 120;
 
 /// What one set of labels says of a claim.
 #[derive(Clone, Debug, Default)]
@@ -38,8 +43,17 @@ pub(crate) enum Node {
 }
 
 impl Series {
-    pub(crate) fn stats(&self) -> Result<VolumeStats, StatsError> {
-        VolumeStats::new(self.time, self.bytes, self.inodes)
+    /// Its time is the scrape's, and kubelet may have measured earlier. Just after a resize of the
+    /// claim that matters, and it then gets the earliest time that it can have.
+    pub(crate) fn stats(&self, claim: &ClaimSummary) -> Result<VolumeStats, StatsError> {
+        let scraped = VolumeStats::new(self.time, self.bytes, self.inodes)?;
+        let earliest = VolumeStats {
+            time: scraped.time.saturating_sub(MEASURED_WITHIN),
+            ..scraped
+        };
+        let resized = claim.last_resized();
+        let may_predate = resized.is_some_and(|it| predates(&earliest, it, claim.capacity));
+        Ok(if may_predate { earliest } else { scraped })
     }
 
     /// Whether the two cannot be of one volume. An old one may be from before its pod moved.

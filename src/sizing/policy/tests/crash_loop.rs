@@ -24,7 +24,7 @@ impl Scene {
 fn with_no_evidence_it_does_not_grow_and_names_the_pod_and_the_command() {
     let mut scene = Scene::using(0.0);
     scene.crash(false);
-    assert_eq!(scene.decision().verdict.unmet_need(), Need::Urgent);
+    assert_eq!(scene.decision().verdict.unmet_need(), Need::Suspected);
     let message = scene.message();
     assert!(
         message.contains("(0% used, 100Gi free, 5m ago)"),
@@ -121,5 +121,46 @@ fn a_message_earns_no_step_once_stats_from_after_a_crash_have_shown_room() {
         scene.now += hours * HOUR;
         scene.crash(true);
         assert_eq!(scene.outcome(), "CrashLoop");
+    }
+}
+
+#[test]
+fn a_step_for_another_replicas_size_does_not_make_a_message_count_again() {
+    let mut scene = Scene::using(5.0);
+    annotate(&mut scene.set.metadata, "same-size", "true");
+    scene.crash(true);
+    scene.step();
+    let other = summary("data-db-1", 125, &Value::Null);
+    (scene.siblings).set(ObjectKey::new("ns", "data-db-1"), Some(other.into()));
+    scene.step();
+    assert_eq!(scene.claim.capacity, bytes(gib(125)));
+    for (used, outcome) in [(5.0, "CrashLoop"), (100.0, "Growing")] {
+        scene.now += DAY;
+        scene.measure(used);
+        scene.crash(true);
+        assert_eq!(scene.decision().verdict.as_str(), outcome);
+    }
+}
+
+#[test]
+fn soon_after_a_step_only_stats_and_no_message_earn_half_as_much_again() {
+    for (used, size) in [(82.0, "125Gi"), (111.0, "168Gi")] {
+        let mut scene = Scene::using(82.0);
+        scene.crash(true);
+        scene.step();
+        scene.now += MINUTE;
+        scene.measure(used);
+        scene.crash(true);
+        assert_eq!(scene.outcome(), size);
+    }
+}
+
+#[test]
+fn a_crash_is_an_urgent_need_only_with_evidence_that_the_volume_is_full() {
+    for (says_no_space, need) in [(false, Need::Suspected), (true, Need::Urgent)] {
+        let mut scene = Scene::using(5.0);
+        scene.class.allows_expansion = false;
+        scene.crash(says_no_space);
+        assert_eq!(scene.decision().verdict.unmet_need(), need);
     }
 }
