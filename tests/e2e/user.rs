@@ -198,10 +198,22 @@ impl User {
             })
             .await;
         }
-        pvc.edit(json!({"metadata": {"labels": null}})).await;
-        scene.api.delete(&pvc.volume_path()).await;
-        self.shell(scene, &format!("{kubectl} delete pvc,sts canary"))
+        if is_full {
+            let unlabel = json!({"metadata": {"labels": null}});
+            wait::until("the guard to keep its label", async || {
+                let reply = scene
+                    .api
+                    .request("PATCH", &pvc.path(), Some(&unlabel))
+                    .await;
+                reply.map_err(|it| it.message)
+            })
             .await;
+        }
+        scene.api.delete(&pvc.volume_path()).await;
+        let line = format!(
+            "{kubectl} label pvc canary csi-resizer/grown- && {kubectl} delete pvc,sts canary"
+        );
+        self.shell(scene, &line).await;
     }
 
     pub async fn until_state(&self, claim: &str, state: &str) -> Value {

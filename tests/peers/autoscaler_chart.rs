@@ -401,7 +401,7 @@ async fn policies(scene: &Scene, start: &str) -> Vec<(String, Value)> {
 
 #[tokio::test]
 async fn it_installs_the_guard_that_the_server_supports_for_the_namespace_that_it_watches() {
-    for (is_full, count) in [(true, 10), (false, 2)] {
+    for (is_full, count) in [(true, 12), (false, 2)] {
         let scene = demo(is_full).await;
         let (user, other) = (
             User::admin(&scene).await,

@@ -6,6 +6,9 @@
 #
 # Only a validating policy can warn, and it sees the object after the size was put back. So a mutating policy leaves the
 # object's old version in csi-resizer/kept-at. A dry run gets none, or Flux would take it for drift.
+#
+# Each policy makes one JSON patch, which works wholly or not at all. An ApplyConfiguration fails on an object that
+# repeats a key in a list, such as a container's env.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -32,22 +35,23 @@ spec:
       expression: string(dyn(object.spec.resources).requests.storage)
     - name: kept
       expression: string(dyn(oldObject.spec.resources).requests.storage)
-  mutations:
-    # This also puts the label back, if the whole object was replaced.
-    - patchType: ApplyConfiguration
-      applyConfiguration:
-        expression: >-
-          Object{metadata: Object.metadata{labels: {'csi-resizer/grown': variables.asked + '-to-' + variables.kept}}}
     # An owner reads no warning, and may answer each new version with another write.
-    - patchType: ApplyConfiguration
-      applyConfiguration:
-        expression: >-
-          request.dryRun || has(oldObject.metadata.ownerReferences) ? Object{} :
-          Object{metadata: Object.metadata{annotations: {'csi-resizer/kept-at': oldObject.metadata.resourceVersion}}}
+    - name: isTold
+      expression: >-
+        !request.dryRun && (!has(oldObject.metadata.ownerReferences) ||
+          string(dyn(request.options).?fieldManager.orValue('')).matches('^(kubectl|helm$)'))
+  mutations:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
-          [JSONPatch{op: 'replace', path: '/spec/resources/requests/storage', value: variables.kept}]
+          (has(object.metadata.labels) ? [] : [JSONPatch{op: 'add', path: '/metadata/labels', value: {}}]) +
+          (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+          (!variables.isTold ? [] : [JSONPatch{
+            op: 'add', path: '/metadata/annotations/csi-resizer~1kept-at', value: oldObject.metadata.resourceVersion}]) +
+          [
+            JSONPatch{op: 'add', path: '/metadata/labels/csi-resizer~1grown', value: variables.asked + '-to-' + variables.kept},
+            JSONPatch{op: 'replace', path: '/spec/resources/requests/storage', value: variables.kept}
+          ]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding
@@ -55,6 +59,38 @@ metadata:
   name: csi-resizer-keep-size
 spec:
   policyName: csi-resizer-keep-size
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmissionPolicy
+metadata:
+  name: csi-resizer-keep-label
+spec:
+  failurePolicy: Ignore
+  reinvocationPolicy: Never
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: csi-resizer/grown, operator: Exists}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [UPDATE]}
+  matchConditions:
+    # csi-resizer-keep-grown would refuse this write.
+    - name: a-tool-drops-the-label
+      expression: >-
+        !object.metadata.?labels[?'csi-resizer/grown'].hasValue() &&
+        !(dyn(request.options).?fieldManager.orValue('') in ['kubectl-label', 'kubectl-edit', 'kubectl-patch'])
+  mutations:
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          (has(object.metadata.labels) ? [] : [JSONPatch{op: 'add', path: '/metadata/labels', value: {}}]) +
+          [JSONPatch{op: 'add', path: '/metadata/labels/csi-resizer~1grown', value: oldObject.metadata.labels['csi-resizer/grown']}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  name: csi-resizer-keep-label
+spec:
+  policyName: csi-resizer-keep-label
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -95,6 +131,10 @@ spec:
     resourceRules:
       - {apiGroups: [apps], apiVersions: [v1], resources: [statefulsets], operations: [UPDATE]}
   matchConditions:
+    # A second copy of the guard would take the sizes that the first put back for a rollback. So the first leaves a mark
+    # in the status, which the server discards on this write.
+    - name: no-other-copy-has-acted
+      expression: object.?status.?collisionCount.orValue(0) != -1
     # An operator often waits for the refusal, and then replaces its StatefulSet.
     - name: a-size-is-larger-or-was
       expression: >-
@@ -127,20 +167,19 @@ spec:
         oldObject.metadata.?annotations[?'csi-resizer/template-size'] != optional.of(variables.sizes)
   mutations:
     # A write with the stored sizes may be a rollback, or only a `kubectl scale`. Its field manager tells which.
-    - patchType: ApplyConfiguration
-      applyConfiguration:
-        expression: >-
-          Object{metadata: Object.metadata{annotations: {
-            'csi-resizer/template-size': variables.sizes,
-            'csi-resizer/template-size-by': string(dyn(request.options).?fieldManager.orValue('unnamed'))}}}
-    - patchType: ApplyConfiguration
-      applyConfiguration:
-        expression: >-
-          request.dryRun || !variables.isNews ? Object{} :
-          Object{metadata: Object.metadata{annotations: {'csi-resizer/kept-at': oldObject.metadata.resourceVersion}}}
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
+          (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+          (request.dryRun || !variables.isNews ? [] : [JSONPatch{
+            op: 'add', path: '/metadata/annotations/csi-resizer~1kept-at', value: oldObject.metadata.resourceVersion}]) +
+          [
+            JSONPatch{op: 'add', path: '/metadata/annotations/csi-resizer~1template-size', value: variables.sizes},
+            JSONPatch{
+              op: 'add', path: '/metadata/annotations/csi-resizer~1template-size-by',
+              value: string(dyn(request.options).?fieldManager.orValue('unnamed'))},
+            JSONPatch{op: 'add', path: '/status/collisionCount', value: -1}
+          ] +
           oldObject.spec.volumeClaimTemplates.transformList(i, t, JSONPatch{
             op: 'replace',
             path: '/spec/volumeClaimTemplates/' + string(i) + '/spec/resources/requests/storage',

@@ -2,24 +2,29 @@
 //! since a rollback then fails.
 
 use super::{
-    Cluster, appliers,
+    Cluster,
     follow::{Follower, Known, Mode},
 };
 use crate::{
     ctl::{
         explain::leadership,
-        resize::{Remark, update_template},
+        resize::{Remark, patch_params, update_template},
     },
-    k8s::{client::ApiError, election::LeaseHolder},
-    model::{ObjectKey, Quantity},
+    k8s::{
+        client::{ApiError, Raw},
+        election::LeaseHolder,
+    },
+    model::Quantity,
     sizing::{
         StatefulSet,
-        annotation::{MAX_SIZE, MIN_SIZE, SAME_SIZE},
-        guard::Guard,
+        annotation::{MAX_SIZE, MIN_SIZE, SAME_SIZE, TEMPLATE_SIZE},
+        manager::{ManagedBy, Manager},
         parse::sizes::{self, Sizes},
     },
 };
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{api::apps, jiff::Timestamp};
+use kube::api::Patch;
+use serde_json::json;
 use std::collections::BTreeMap;
 
 const IN_SOURCE: &str = "If Helm or Git holds the StatefulSet, put the annotation there instead:";
@@ -34,10 +39,11 @@ pub(crate) enum Route {
 }
 
 impl Route {
-    /// `claim` is one of the set's.
-    pub(crate) async fn find(cluster: &Cluster, claim: &ObjectKey) -> Result<Self, ApiError> {
-        let guards = appliers::check_guards(&cluster.client, [claim].into_iter()).await?;
-        if guards.get(claim.namespace()) == Some(&Guard::Full) {
+    pub(crate) async fn find(cluster: &Cluster, set: &StatefulSet) -> Result<Self, ApiError> {
+        // Terraform never sends a changed claim template.
+        let is_terraforms =
+            (ManagedBy::of_set(set).iter()).any(|it| it.manager == Manager::Terraform);
+        if !is_terraforms && is_guarded(cluster, set).await? {
             return Ok(Self::Source);
         }
         let mut leases = Known::<LeaseHolder>::default();
@@ -45,8 +51,8 @@ impl Route {
         follower.start(&mut leases, |it| it);
         follower.until_listed(&mut leases).await;
         let now = Timestamp::now().as_second();
-        let absence =
-            (leases.get()).and_then(|it| leadership::why_no_autoscaler(it, claim.namespace(), now));
+        let absence = (leases.get())
+            .and_then(|it| leadership::why_no_autoscaler(it, set.key.namespace(), now));
         Ok(absence.map_or(Self::MinSize, |_| Self::Replace))
     }
 
@@ -115,6 +121,25 @@ impl Route {
                 .run(format!("{} --template {templates}", update_template(&set.key, None)))
             }
         })
+    }
+}
+
+/// Whether the guard would take a larger size for this very set. A dry run shows that.
+async fn is_guarded(cluster: &Cluster, set: &StatefulSet) -> Result<bool, ApiError> {
+    let larger = set
+        .templates
+        .first()
+        .map(|it| it.request.times(2).to_string());
+    let path = "/spec/volumeClaimTemplates/0/spec/resources/requests/storage";
+    let patch = json!([{"op": "replace", "path": path, "value": larger}]);
+    let patch = serde_json::from_value(patch).map_err(|it| ApiError::Malformed(it.to_string()))?;
+    let patch = Patch::<()>::Json(patch);
+    let sets = (cluster.client).api::<Raw<apps::v1::StatefulSet>>(Some(set.key.namespace()));
+    let reply = sets.patch(set.name(), &patch_params(true), &patch).await;
+    match reply.map_err(ApiError::from) {
+        Ok(reply) => Ok(reply.json["metadata"]["annotations"][TEMPLATE_SIZE].is_string()),
+        Err(error) if error.is_transient() => Err(error),
+        Err(_) => Ok(false),
     }
 }
 

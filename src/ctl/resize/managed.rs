@@ -6,7 +6,7 @@ use crate::{
     model::json,
     sizing::{
         Metadata, annotation,
-        guard::Guard,
+        guard::{GROWN, Guard},
         manager::{
             Deletion, Doubt, DriftReaction, Evidence, FLUX, ManagedBy, Manager, Parent, Risk,
             ToolObject,
@@ -124,6 +124,10 @@ impl Subject {
             Manager::AbsentSet | Manager::Unrecorded => return None,
             Manager::Application(_) if guard == Guard::Full && by.still_applies() => format!(
                 "It stays OutOfSync, and the guard keeps the new size. Change its source too: {change}."
+            ),
+            Manager::Terraform if by.minds_growth(guard) => format!(
+                "{}, but the guard keeps it from deleting the PVC. Change its source too: {change}, and have it leave the guard's label alone with: lifecycle {{ ignore_changes = [metadata[0].labels[\"{GROWN}\"]] }}",
+                failure(manager)
             ),
             _ if by.minds_growth(guard) => format!(
                 "{}, but the guard keeps it from deleting the PVC. Change its source too: {change}.",

@@ -83,10 +83,8 @@ pub(crate) async fn review<'a>(
         match replacer.filter(|replacer| replacer.has_work(&template)) {
             None if template.is_made_in(set) => {}
             None => {
-                if let Some((member, _)) = selection.members_of(&set.key).next() {
-                    let route = Route::find(cluster, &member.claim.key).await?;
-                    findings.notes.extend(template.advice(set, route));
-                }
+                let route = Route::find(cluster, set).await?;
+                findings.notes.extend(template.advice(set, route));
             }
             Some(replacer) => {
                 if !template.is_made_in(set) {

@@ -174,14 +174,11 @@ async fn note_templates(
     notes: &mut Remarks,
 ) -> Result<(), Error> {
     for set in selection.sets.values() {
-        let Some((member, _)) = selection.members_of(&set.key).next() else {
-            continue;
-        };
         let is_named = targets.set_names().any(|it| it == set.name());
         let outgrown = sets::outgrown(set, selection);
         // Only its operator may change an owned set.
         if !outgrown.is_empty() && set.metadata.owners.is_empty() {
-            let route = Route::find(cluster, &member.claim.key).await?;
+            let route = Route::find(cluster, set).await?;
             if is_named || route != Route::Replace {
                 notes.extend(route.advise(set, &outgrown));
             }

@@ -54,7 +54,8 @@ pub(crate) fn remarks(facts: &Facts, name: impl Fn(&ObjectKey) -> String) -> Rem
         };
         let (request, source) = (units::size(claim.request), units::size(bytes));
         let Some(member) = member else {
-            let text = format!("it has grown to {request}, and its manifest last said {source}.");
+            let text =
+                format!("it has grown to {request}, and its manifest may still say {source}.");
             own.push(Remark::about(&name(key), text));
             continue;
         };

@@ -58,7 +58,7 @@ async fn with_both_kinds_an_old_manifest_applies_and_a_larger_one_grows_the_clai
         assert!(!other.contains("Warning"), "{other}");
         let shown = project.user.succeeds("status").await;
         assert!(
-            shown.contains("data: it has grown to 150Gi, and its manifest last said 100Gi"),
+            shown.contains("data: it has grown to 150Gi, and its manifest may still say 100Gi"),
             "{shown}"
         );
 
@@ -103,6 +103,68 @@ async fn with_both_kinds_replacing_a_claim_keeps_its_size_and_its_mark() {
 }
 
 #[tokio::test]
+async fn a_replacement_with_the_present_size_does_not_expose_the_claim_to_a_rollback() {
+    for (scene, is_refused) in [(controlled::scene().await, false), (scene().await, true)] {
+        let project = guarded(&scene).await;
+        let pvc = scene.claim("data", "100Gi").await;
+        let uid = pvc.uid().await;
+        project.user.succeeds("resize data --size 150Gi").await;
+        pvc.meet_request().await;
+        let manifest = |size| {
+            let mut claim = scene.claim_manifest("data", size);
+            claim["spec"]["volumeName"] = pvc.volume.as_str().into();
+            claim
+        };
+        let said = run(
+            &project,
+            manifest("150Gi"),
+            "kubectl replace -f object.json || true",
+        )
+        .await;
+        assert_eq!(
+            said.contains("would remove the label"),
+            is_refused,
+            "{said}"
+        );
+        run(
+            &project,
+            manifest("100Gi"),
+            "kubectl apply --force -f object.json || true",
+        )
+        .await;
+        assert_is(&pvc, &uid, "150Gi").await;
+        if is_refused {
+            let command = said.trim_end().rsplit_once("run: ").unwrap().1;
+            run(
+                &project,
+                manifest("150Gi"),
+                &format!("{command} && kubectl replace -f object.json"),
+            )
+            .await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn with_both_kinds_kubectl_is_told_what_was_kept_of_a_claim_that_has_an_owner() {
+    let scene = controlled::scene().await;
+    let project = guarded(&scene).await;
+    let tool = "kubectl apply -f object.json";
+    run(&project, scene.claim_manifest("data", "100Gi"), tool).await;
+    let pvc = scene.bind("data").await;
+    project.user.succeeds("resize data --size 150Gi").await;
+    let pod = scene
+        .app("web", None, json!({"name": "empty", "emptyDir": {}}))
+        .await;
+    let uid = scene.api.get(&pod).await["metadata"]["uid"].take();
+    let owners = json!([{"apiVersion": "v1", "kind": "Pod", "name": "web", "uid": uid}]);
+    pvc.edit(json!({"metadata": {"ownerReferences": owners}}))
+        .await;
+    let said = project.run(tool).await;
+    assert!(said.contains(KEPT), "{said}");
+}
+
+#[tokio::test]
 async fn with_validating_policies_a_tool_fails_and_deletes_nothing_until_a_person_says_so() {
     let check = async |(tool, deleting): (&str, &str)| {
         let scene = scene().await;
@@ -142,7 +204,7 @@ async fn with_validating_policies_a_tool_fails_and_deletes_nothing_until_a_perso
     futures::future::join_all(tools.map(check)).await;
 }
 
-async fn opentofu_deletes_nothing(scene: &Scene) {
+async fn opentofu_deletes_nothing(scene: &Scene, is_full: bool) {
     let project = guarded(scene).await;
     // An import leaves no mark, so the claim grows as a person's.
     let pvc = scene.claim("data", "100Gi").await;
@@ -158,31 +220,41 @@ async fn opentofu_deletes_nothing(scene: &Scene) {
     assert!(said.contains(REFUSED), "{said}");
     assert_is(&pvc, &uid, "150Gi").await;
 
-    // Now it has written the claim, and is known to be a tool that would fail.
-    project
-        .tofu("150Gi", r#""csi-resizer/min-size" = "160Gi""#, "")
+    // Its source gets the present size, and is then rolled back. It would drop our label on the way.
+    let min_size = r#""csi-resizer/min-size" = "160Gi""#;
+    project.configure_tofu("150Gi", "", "").await;
+    let said = project
+        .run("tofu apply -no-color -auto-approve || true")
         .await;
+    assert_eq!(said.contains("Apply complete"), is_full, "{said}");
+    project.configure_tofu("100Gi", "", "").await;
+    let said = project.run("! tofu apply -no-color -auto-approve").await;
+    assert!(said.contains(REFUSED), "{said}");
+
+    // Once it has written the claim, it is known to be a tool that would fail.
+    let keep = r#"lifecycle { ignore_changes = [metadata[0].labels["csi-resizer/grown"]] }"#;
+    project.tofu("150Gi", min_size, keep).await;
     pvc.until_warning("HashiCorp) manages it, and would fail")
         .await;
     let said = project.user.succeeds("resize data --size 155Gi").await;
     assert!(
-        said.contains("It will fail to apply the old size"),
+        said.contains("It will fail to apply the old size") && said.contains(keep),
         "{said}"
     );
     let said = project.run("! tofu apply -no-color -auto-approve").await;
     assert!(said.contains(REFUSED), "{said}");
-    project.tofu("200Gi", "", "").await;
+    project.tofu("200Gi", "", keep).await;
     assert_is(&pvc, &uid, "200Gi").await;
 }
 
 #[tokio::test]
 async fn with_both_kinds_opentofu_fails_and_deletes_nothing() {
-    opentofu_deletes_nothing(&controlled::scene().await).await;
+    opentofu_deletes_nothing(&controlled::scene().await, true).await;
 }
 
 #[tokio::test]
 async fn with_validating_policies_opentofu_fails_and_deletes_nothing() {
-    opentofu_deletes_nothing(&scene().await).await;
+    opentofu_deletes_nothing(&scene().await, false).await;
 }
 
 async fn nothing_else_changes(scene: &Scene) {

@@ -7,6 +7,7 @@ use testbed::{
     kubelet::Kubelet,
     objects::{merge, request},
     scene::Scene,
+    wait,
 };
 
 const INVALID: &str = "updates to statefulset spec";
@@ -166,6 +167,72 @@ async fn with_both_kinds_any_other_change_to_a_template_and_any_to_an_operators_
         .await;
     let said = apply(&project, set(&scene, 0, "150Gi"), &format!("! {kubectl}")).await;
     assert!(said.contains(INVALID), "{said}");
+}
+
+#[tokio::test]
+async fn with_both_kinds_each_size_is_recorded_under_two_guards_and_for_a_set_that_repeats_a_variable()
+ {
+    let scene = controlled::scene().await;
+    let project = Project::new(&scene).await;
+    let copy = format!(
+        "csi-resizer guard -n {0} | sed -E 's/(csi-resizer-[a-z-]+)[.]{0}/\\1.copy.{0}/' | kubectl apply -f -",
+        scene.name
+    );
+    project.run(&copy).await;
+    project.user.install_guard(&scene).await;
+    let count = format!(
+        "kubectl get mutatingadmissionpolicybinding -o name | grep -c 'template-size.*[.]{}$'",
+        scene.name
+    );
+    assert_eq!(project.run(&count).await.trim(), "2");
+    let recorded = "kubectl get sts db -o jsonpath='{.metadata.annotations.csi-resizer/template-size} {.status.collisionCount}'";
+    for (index, size) in ["100Gi", "150Gi", "150Gi", "200Gi", "100Gi"]
+        .into_iter()
+        .enumerate()
+    {
+        let mut set = set(&scene, 0, size);
+        let twice = json!([{"name": "MODE", "value": "a"}, {"name": "MODE", "value": "b"}]);
+        set["spec"]["template"]["spec"]["containers"][0]["env"] = twice;
+        apply(&project, set, "kubectl apply -f object.json").await;
+        let said = project.run(recorded).await;
+        let is_right = said.starts_with(&format!("data={size},wal=100Gi")) && !said.contains("-1");
+        assert!(index == 0 || is_right, "{size}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn with_both_kinds_the_source_is_advised_only_where_a_larger_size_there_would_be_recorded() {
+    const SOURCE: &str = "Raise the size in the StatefulSet's source";
+    let scene = controlled::scene().await;
+    let project = Project::new(&scene).await;
+    project.user.install_guard(&scene).await;
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    let advice = async |set: &str| {
+        project
+            .user
+            .succeeds(&format!("resize sts/{set} --size 2Gi --dry-run"))
+            .await
+    };
+    for (name, manager) in [("db", "helm"), ("tf", "HashiCorp")] {
+        scene.set_claims(name, "data", 1, "1Gi").await;
+        let set = scene.stateful_set(name, 1, &["data"], "1Gi");
+        scene.api.create_as(manager, &set).await;
+    }
+    assert!(advice("db").await.contains(SOURCE));
+    assert!(advice("tf").await.contains("min-size=data=2Gi"));
+    let binding = format!("csi-resizer-template-size.{}", scene.name);
+    project
+        .run(&format!(
+            "kubectl delete mutatingadmissionpolicybinding {binding}"
+        ))
+        .await;
+    wait::until("the loss to be seen", async || {
+        let said = advice("db").await;
+        (said.contains("min-size=data=2Gi") && !said.contains(SOURCE))
+            .then_some(())
+            .ok_or(said)
+    })
+    .await;
 }
 
 #[tokio::test]
