@@ -134,7 +134,11 @@ async fn the_documented_overlay_sets_both_images() {
         images.map(|(_, image)| image).collect::<Vec<_>>(),
         [
             "REGISTRY/aws-ebs-csi-driver:v1.64.0",
-            concat!("REGISTRY/csi-resizer:", env!("CARGO_PKG_VERSION"))
+            concat!(
+                "REGISTRY/csi-resizer:",
+                env!("CARGO_PKG_VERSION"),
+                "-sidecar"
+            )
         ]
     );
 }
