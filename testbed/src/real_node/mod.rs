@@ -22,7 +22,10 @@ use anyhow::{Result, ensure};
 use node_plugin::NodePlugin;
 use serde_json::json;
 use std::{fs, path::Path, process::Command};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
 
 /// Kubelet refuses an address in 127.0.0.0/8. This one is on the sandbox's loopback interface.
 const NODE_ADDRESS: &str = "10.1.0.1";
@@ -32,6 +35,8 @@ const KUBELET_CERTIFICATE: &str = "/var/lib/kubelet/pki/kubelet.crt";
 const CONTROLLER: &str = "deployment/csi-controller";
 
 pub struct RealNode {
+    /// First, so that they end before the API server does.
+    tasks: JoinSet<()>,
     /// Its driver is the one that serves every volume.
     pub scene: Scene,
     pub plugin: NodePlugin,
@@ -59,6 +64,7 @@ impl RealNode {
         ));
         let scene = Scene::named(plane, &sandbox::program("csi-resizer"), "real").await;
         let mut node = Self {
+            tasks: JoinSet::new(),
             plugin: NodePlugin::listen(&scene.driver.name())?,
             scene,
             processes: Vec::new(),
@@ -75,7 +81,8 @@ impl RealNode {
             "apiVersion": "storage.k8s.io/v1", "kind": "CSIDriver", "metadata": {"name": driver.name()}, "spec": {"attachRequired": false},
         });
         api.create(&registration).await;
-        tokio::spawn(controller::run(api.clone(), driver.clone()));
+        node.tasks
+            .spawn(controller::run(api.clone(), driver.clone()));
         image::import_resizer(OUR_IMAGE, program)?;
         let mut deployment = manifests::load("base/controller.yaml").remove(0);
         // The driver is served from this process, so its container only sleeps.
