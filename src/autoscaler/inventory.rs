@@ -230,6 +230,13 @@ impl ByName<Box<ClaimSummary>> for Inventory {
         }
         if let Some(claim) = &claim {
             let record = self.records.entry(key.clone()).or_default();
+            if self
+                .claims
+                .get(&key)
+                .is_some_and(|it| it.size() != claim.size())
+            {
+                record.resized();
+            }
             record.seen.observe(claim, self.now);
         }
         self.claims.set(key, claim);
@@ -246,6 +253,14 @@ impl ByName<PodSummary> for Inventory {
         for mount in pod.iter_mut().flat_map(|it| &mut it.mounts) {
             if let Some((known, _)) = self.records.get_key_value(&mount.claim) {
                 mount.claim = known.clone();
+            }
+        }
+        let before = self.pods.pods().get(&key);
+        if let Some(gone) = before.filter(|it| Some(it.id) != pod.as_ref().map(|it| it.id)) {
+            for mount in &gone.mounts {
+                if let Some(record) = self.records.get_mut(&mount.claim) {
+                    record.seen.left_by(gone);
+                }
             }
         }
         if let Some(pod) = &mut pod {

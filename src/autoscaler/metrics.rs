@@ -114,6 +114,8 @@ impl Sampler for Gauges {
             let (namespace, name) = (key.namespace(), key.name());
             metrics.claims.with_label_values(&[state]).inc();
             match record.unmet_need {
+                // The alert for `cannot_grow` says that the volume is full, unless that is its cause.
+                Need::Suspected if state != Obstacle::CRASH_LOOP => {}
                 Need::Urgent | Need::Suspected => metrics
                     .cannot_grow
                     .with_label_values(&[namespace, name, state])
@@ -124,7 +126,7 @@ impl Sampler for Gauges {
                     .set(1),
                 Need::None => {}
             }
-            if state == Obstacle::CRASH_LOOP
+            if (state == Obstacle::CRASH_LOOP || record.unmet_need == Need::Suspected)
                 && let Some((pod, _)) = inventory.pods.of(key).find(|it| it.1.crash.is_some())
             {
                 (metrics

@@ -90,6 +90,11 @@ impl Record {
         self.warned = topic(verdict).map(|topic| Box::new((topic, now)));
     }
 
+    /// The last Warning was about another size.
+    pub(crate) fn resized(&mut self) {
+        self.warned = None;
+    }
+
     pub(crate) fn is_outdated(&self, version: Version) -> bool {
         self.outdated == version
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::ops::Not;
 
 const VERSION: u32 = 1;
-const STEPS_KEPT: usize = 4;
+pub(super) const STEPS_KEPT: usize = 4;
 /// Far enough below the limit of an `i64` that no sum of times overflows.
 const LAST_TIME: i64 = 1 << 40;
 

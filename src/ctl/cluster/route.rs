@@ -33,18 +33,21 @@ const IN_SOURCE: &str = "If Helm or Git holds the StatefulSet, put the annotatio
 pub(crate) enum Route {
     /// The guard takes a larger size from the set's source.
     Source,
-    /// An autoscaler runs, or this user cannot see that none does.
+    /// An autoscaler runs, or nothing shows that the set must be replaced. It does no harm.
     MinSize,
     Replace,
 }
 
 impl Route {
-    pub(crate) async fn find(cluster: &Cluster, set: &StatefulSet) -> Result<Self, ApiError> {
-        // Terraform never sends a changed claim template.
-        let is_terraforms =
-            (ManagedBy::of_set(set).iter()).any(|it| it.manager == Manager::Terraform);
-        if !is_terraforms && is_guarded(cluster, set).await? {
-            return Ok(Self::Source);
+    pub(crate) async fn find(cluster: &Cluster, set: &StatefulSet) -> Self {
+        // Terraform never sends a changed claim template, and may delete a set that was replaced.
+        if (ManagedBy::of_set(set).iter()).any(|it| it.manager == Manager::Terraform) {
+            return Self::MinSize;
+        }
+        match is_guarded(cluster, set).await {
+            Some(true) => return Self::Source,
+            None => return Self::MinSize,
+            Some(false) => {}
         }
         let mut leases = Known::<LeaseHolder>::default();
         let mut follower = Follower::new(&cluster.client, None, Mode::Once);
@@ -53,7 +56,7 @@ impl Route {
         let now = Timestamp::now().as_second();
         let absence = (leases.get())
             .and_then(|it| leadership::why_no_autoscaler(it, set.key.namespace(), now));
-        Ok(absence.map_or(Self::MinSize, |_| Self::Replace))
+        absence.map_or(Self::MinSize, |_| Self::Replace)
     }
 
     /// How to make these the sizes of the set's later PVCs, by template. `None` if they are already.
@@ -95,9 +98,9 @@ impl Route {
         let ceilings = sizes_in(set, MAX_SIZE);
         let is_too_large = |(name, size)| ceilings.get(name).is_some_and(|it| it < size);
         Some(match self {
-            // A `min-size` above their ceiling would stop the others from growing at all.
+            // A `min-size` above their ceiling would not be acted on.
             Self::MinSize if wanted.iter().any(is_too_large) => Remark::new(format!(
-                "{start} With this annotation the autoscaler gives all of its PVCs that size, as far as their {MAX_SIZE} allows. {IN_SOURCE}"
+                "{start} With this annotation a running autoscaler gives all of its PVCs that size, as far as their {MAX_SIZE} allows. {IN_SOURCE}"
             ))
             .run(annotate(format!("{SAME_SIZE}=true"))),
             Self::Source => Remark::new(format!(
@@ -109,7 +112,7 @@ impl Route {
                     *kept = (*kept).max(*size);
                 }
                 Remark::new(format!(
-                    "{start} With this annotation the autoscaler grows all of its PVCs, also later ones, and a rollback still works. {IN_SOURCE}"
+                    "{start} With this annotation a running autoscaler grows all of its PVCs, also later ones, and a rollback still works. {IN_SOURCE}"
                 ))
                 .run(annotate(format!("{MIN_SIZE}={}", Sizes::ByTemplate(least))))
             }
@@ -124,22 +127,21 @@ impl Route {
     }
 }
 
-/// Whether the guard would take a larger size for this very set. A dry run shows that.
-async fn is_guarded(cluster: &Cluster, set: &StatefulSet) -> Result<bool, ApiError> {
+/// Whether the guard would take a larger size for this very set. `None` if the dry run that would
+/// show it is forbidden, or fails.
+async fn is_guarded(cluster: &Cluster, set: &StatefulSet) -> Option<bool> {
     let larger = set
         .templates
         .first()
         .map(|it| it.request.times(2).to_string());
     let path = "/spec/volumeClaimTemplates/0/spec/resources/requests/storage";
     let patch = json!([{"op": "replace", "path": path, "value": larger}]);
-    let patch = serde_json::from_value(patch).map_err(|it| ApiError::Malformed(it.to_string()))?;
-    let patch = Patch::<()>::Json(patch);
+    let patch = Patch::<()>::Json(serde_json::from_value(patch).ok()?);
     let sets = (cluster.client).api::<Raw<apps::v1::StatefulSet>>(Some(set.key.namespace()));
     let reply = sets.patch(set.name(), &patch_params(true), &patch).await;
     match reply.map_err(ApiError::from) {
-        Ok(reply) => Ok(reply.json["metadata"]["annotations"][TEMPLATE_SIZE].is_string()),
-        Err(error) if error.is_transient() => Err(error),
-        Err(_) => Ok(false),
+        Ok(it) => Some(it.json["metadata"]["annotations"][TEMPLATE_SIZE].is_string()),
+        Err(error) => (error.code() == Some(422)).then_some(false),
     }
 }
 
@@ -156,6 +158,11 @@ fn sizes_in(set: &StatefulSet, annotation: &str) -> BTreeMap<String, Quantity> {
             .iter()
             .map(|it| (it.name.clone(), size))
             .collect(),
-        Err(_) => sizes::by_template(text, sizes::size).unwrap_or_default(),
+        // A template's value may be `off`.
+        Err(_) => (sizes::by_template(text, |it| Ok(sizes::size(it).ok()))
+            .into_iter()
+            .flatten())
+        .filter_map(|(name, size)| Some((name, size?)))
+        .collect(),
     }
 }

@@ -5,7 +5,6 @@ use crate::{
     model::{ObjectKey, Quantity, text},
     sizing::{
         StatsError, VolumeStats,
-        annotation::{MIN_SIZE, TEMPLATE_SIZE},
         policy::{ClaimSummary, Forecast, Progress, Verdict, predates},
         units,
     },
@@ -96,7 +95,7 @@ impl<'a> Item<'a> {
         let knows_all =
             facts.sets.get().is_some() && facts.storage_classes.is_listed() && knows_guard;
         // A class can allow a size, but it cannot mend a typo.
-        let is_typo = matches!(&decision.verdict, Verdict::Invalid(it, _) if ![MIN_SIZE, TEMPLATE_SIZE].contains(&&*it.annotation));
+        let is_typo = matches!(&decision.verdict, Verdict::Invalid(it, _) if !it.is_too_large);
         let resized = claim.last_resized();
         let is_outdated =
             |it: &VolumeStats| resized.is_some_and(|end| predates(it, end, claim.capacity));

@@ -48,9 +48,10 @@ impl Subject {
             DriftReaction::Leaves => return,
             DriftReaction::Fails => {
                 let failure = match manager {
-                    Manager::Kubectl => {
-                        "An apply with the old size will fail, and with --force it deletes and creates the object again"
-                    }
+                    Manager::Kubectl => &format!(
+                        "An apply with the old size will fail, and with --force it {}",
+                        self.loss("deletes", Deletion::Replace)
+                    ),
                     _ => failure(manager),
                 };
                 let text = format!("{failure}. Change its source too: {change}.");

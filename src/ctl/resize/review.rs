@@ -83,7 +83,7 @@ pub(crate) async fn review<'a>(
         match replacer.filter(|replacer| replacer.has_work(&template)) {
             None if template.is_made_in(set) => {}
             None => {
-                let route = Route::find(cluster, set).await?;
+                let route = Route::find(cluster, set).await;
                 findings.notes.extend(template.advice(set, route));
             }
             Some(replacer) => {

@@ -110,9 +110,9 @@ fn is_full(item: &Item) -> bool {
     item.is_over(URGENT_FROM.into()) && !item.is_shared
 }
 
-/// Whether fresh stats show room where the Warning feared none. No event says that its cause has gone.
+/// Whether later stats show room where the Warning feared none. No event says that its cause has gone.
 fn is_refuted(warning: &Warning, item: &Item) -> bool {
-    let sample = item.sample().filter(|it| it.is_fresh(item.now));
+    let sample = (item.sample()).filter(|it| it.is_fresh(item.now) && it.time >= warning.last);
     let has_room = sample.is_some_and(|it| {
         (warning.forecast_at_percent).is_none_or(|then| it.bytes.percent() < then)
     });
@@ -121,7 +121,7 @@ fn is_refuted(warning: &Warning, item: &Item) -> bool {
 
 /// The autoscaler's own word, where it may know more than this command does.
 pub(crate) fn warning<'a>(item: &Item, facts: &'a Facts) -> Option<&'a Warning> {
-    let is_known = |it: &Verdict| *it == Verdict::Resizing || it.unmet_need() >= Need::Suspected;
+    let is_known = |it: &Verdict| *it == Verdict::Resizing || it.unmet_need() == Need::Urgent;
     if item.verdict.as_deref().is_some_and(is_known) {
         return None;
     }

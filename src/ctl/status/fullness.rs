@@ -97,7 +97,10 @@ fn trouble(report: &Report, item: &Item, setting: &Setting) -> Option<(State, Ad
     } = *setting;
     let is_full = is_nearly_full(item) && !item.is_shared;
 
-    let crash_loop = item.crash_loop.filter(|_| item.is_unmeasured || is_full);
+    // A crash that is from after the last resize counts at once if it blames this volume.
+    let crash_loop = (item.crash_loop).filter(|it| {
+        item.is_unmeasured || is_full || (it.blames_volume && item.sample().is_none())
+    });
     let (state, explanation, lead) = if let Some(crash_loop) = crash_loop {
         let is_known = is_full || crash_loop.blames_volume;
         let lead = if is_known {

@@ -178,7 +178,7 @@ async fn note_templates(
         let outgrown = sets::outgrown(set, selection);
         // Only its operator may change an owned set.
         if !outgrown.is_empty() && set.metadata.owners.is_empty() {
-            let route = Route::find(cluster, set).await?;
+            let route = Route::find(cluster, set).await;
             if is_named || route != Route::Replace {
                 notes.extend(route.advise(set, &outgrown));
             }

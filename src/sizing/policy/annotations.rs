@@ -78,6 +78,8 @@ pub struct Invalid {
     pub source: AnnotationSource,
     pub annotation: String,
     pub why: String,
+    /// It is a size that can be read, and only that size is not acted on.
+    pub is_too_large: bool,
 }
 
 /// The objects that may bear a claim's annotations.
@@ -284,6 +286,7 @@ impl Annotations<'_> {
             source,
             annotation: text::tidy(key),
             why: text::tidy(&why),
+            is_too_large: false,
         }
     }
 }

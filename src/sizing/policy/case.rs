@@ -50,10 +50,8 @@ pub(crate) struct Case<'a> {
     /// What stops any step, however full the claim is.
     pub barrier: Option<Obstacle>,
     pub last_step: Option<LastStep>,
-    /// That step was for a crash loop.
+    /// Its last step, those for `same-size` aside, was for a crash loop.
     pub follows_crash: bool,
-    /// That step was for another claim's size, which may have come from a crash loop.
-    pub follows_sibling: bool,
     /// The most that admission is known to allow.
     pub admitted: u64,
     pub clock: Clock,

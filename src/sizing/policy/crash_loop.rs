@@ -51,11 +51,10 @@ impl Case<'_> {
             self.sample()
                 .is_some_and(|it| it.bytes.used >= step.from_bytes / 10 * 8)
         };
-        let is_first = !self.follows_crash && !self.follows_sibling;
         let is_believed = lacks_space
             && self.has_tried_new_size(crash)
             && !self.had_room_despite(crash)
-            && (is_first || self.last_step.is_some_and(is_used));
+            && (!self.follows_crash || self.last_step.is_some_and(is_used));
         is_believed || self.was_filling(crash)
     }
 

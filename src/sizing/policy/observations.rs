@@ -83,6 +83,13 @@ impl Observations {
         self.misses > MISSES_ALLOWED || (self.misses > 0 && self.are_known_to_be_late)
     }
 
+    /// The pod's successor has as long for its first stats as any new pod.
+    pub(crate) fn left_by(&mut self, pod: &PodSummary) {
+        if self.are_of(pod) {
+            self.misses = 0;
+        }
+    }
+
     /// Whether the samples are of this pod's mount.
     pub(crate) fn are_of(&self, pod: &PodSummary) -> bool {
         pod.id == self.mount

@@ -38,10 +38,9 @@ impl Case<'_> {
             LARGEST_FOR_RATE
         };
         let least = self.policy.least_step.on_top_of(disk);
-        // A crash's message alone earns only the least step.
-        let is_measured = self.crash().is_none_or(|(_, it, _)| self.was_filling(it));
-        let is_full_again =
-            is_measured && self.fullness(&sample) >= NEARLY_FULL && self.has_just_grown();
+        let is_full_again = self.is_need_measured()
+            && self.fullness(&sample) >= NEARLY_FULL
+            && self.has_just_grown();
         let wanted = (to_hold(later).min(disk * for_rate))
             .max(to_hold(used))
             .max(if is_full_again {
@@ -63,6 +62,11 @@ impl Case<'_> {
             to if to as f64 > disk => self.room.fit(to),
             _ => Err(Obstacle::Ceiling(ceiling)),
         }
+    }
+
+    /// A crash's message alone shows no rate, and earns only the least step.
+    fn is_need_measured(&self) -> bool {
+        self.crash().is_none_or(|(_, it, _)| self.was_filling(it))
     }
 
     pub(super) fn has_just_grown(&self) -> bool {
@@ -134,7 +138,7 @@ impl Case<'_> {
     fn rate_to_plan_for(&self, sample: &VolumeStats) -> f64 {
         let since_step = self
             .last_step
-            .filter(|_| self.is_scarce())
+            .filter(|_| self.is_scarce() && self.is_need_measured())
             .and_then(|step| {
                 let added = sample.bytes.used as f64 - step.before?.used_bytes as f64;
                 let seconds = sample.time - step.time;

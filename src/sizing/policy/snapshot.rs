@@ -16,6 +16,7 @@ use crate::{
         StorageClass,
         annotation::{ALLOWED_SIZE, HISTORY, MAX_SIZE, MIN_SIZE, TEMPLATE_SIZE},
         guard::Guards,
+        history::STEPS_KEPT,
         manager::{Handover, Hold, ManagedBy},
         parse::sizes::{self, LARGEST_FACTOR},
     },
@@ -154,12 +155,13 @@ impl<'a> ClusterSnapshot<'a> {
             Ok(None) => return Verdict::NotEnrolled.into(),
             Err(invalid) => (Policy::FALLBACK, History::default(), Some(invalid)),
         };
-        // A slip in the set's source must not stop a volume from growing as it fills.
+        // A least size that is too large must not stop a volume from growing as it fills.
+        let min_size = self.check_least(&annotated, &policy, MIN_SIZE, policy.min_size);
+        policy.min_size.take_if(|_| min_size.is_err());
         let template_size = self.template_size(&annotated, &policy);
         policy.template_size = template_size.clone().unwrap_or_default();
         let levelled = annotated.member.filter(|_| policy.is_levelled);
         policy.level = levelled.map_or(0, |it| self.largest(it).reached);
-        let last_reason = stored.steps.last().map(|it| it.reason.as_str());
         let case = Case {
             key,
             claim,
@@ -169,8 +171,7 @@ impl<'a> ClusterSnapshot<'a> {
             pods: self.use_of(key, claim, clock.now),
             barrier: self.barrier(key, &annotated),
             last_step: stored.last_step,
-            follows_crash: last_reason == Some(Obstacle::CRASH_LOOP),
-            follows_sibling: last_reason == Some(Trigger::SameSize.as_str()),
+            follows_crash: follows_crash(&stored),
             admitted,
             clock,
         };
@@ -178,7 +179,7 @@ impl<'a> ClusterSnapshot<'a> {
             let need = Some(case.need()).filter(|it| *it >= Need::Suspected);
             return Verdict::Invalid(invalid, need.unwrap_or_default()).into();
         }
-        let verdict = match (case.verdict(), template_size) {
+        let verdict = match (case.verdict(), min_size.and(template_size)) {
             (step @ Verdict::Grow(_), _) => step,
             (idle, Err(invalid)) if idle.unmet_need() == Need::None => {
                 Verdict::Invalid(invalid, Need::None)
@@ -200,7 +201,6 @@ impl<'a> ClusterSnapshot<'a> {
         let Some(policy) = annotated.policy()?.filter(|_| annotated.claim.is_live) else {
             return Ok(None);
         };
-        self.check_least(annotated, &policy, MIN_SIZE, policy.min_size)?;
         let history = annotated.claim.history();
         let history =
             history.map_err(|why| annotated.invalid(HISTORY, format!("{why}. Remove it")))?;
@@ -330,9 +330,13 @@ None,
             return Ok(());
         };
         let typed = quantity(least);
+        let too_large = |why| Invalid {
+            is_too_large: true,
+            ..annotated.invalid(key, why)
+        };
         if let Some(ceiling) = policy.max_size.filter(|it| *it < least) {
             let why = format!("{typed} is above the {MAX_SIZE} of {}", quantity(ceiling));
-            return Err(annotated.invalid(key, why));
+            return Err(too_large(why));
         }
         let is_this_size = |text: &str| sizes::size(text).is_ok_and(|it| bytes(it) == least);
         if !is_tenfold(least, claim.capacity) || annotated.has(ALLOWED_SIZE, is_this_size) {
@@ -350,8 +354,18 @@ None,
             "{typed} is more than ten times the present {has}, and a disk cannot shrink again.{} If you mean it, also set {ALLOWED_SIZE}: {typed}",
             guess.unwrap_or_default()
         );
-        Err(annotated.invalid(key, why))
+        Err(too_large(why))
     }
+}
+
+/// Whether its last step of its own was for a crash loop, or may have been. Otherwise two replicas'
+/// crashes could raise each other for ever, through `same-size`.
+fn follows_crash(history: &History) -> bool {
+    let mut reasons = history.steps.iter().rev().map(|it| &it.reason);
+    let own = reasons.find(|it| *it != Trigger::SameSize.as_str());
+    own.map_or(history.steps.len() >= STEPS_KEPT, |it| {
+        it == Obstacle::CRASH_LOOP
+    })
 }
 
 fn is_tenfold(size: u64, capacity: u64) -> bool {

@@ -27,6 +27,9 @@ impl Verdict {
                 "The size in the StatefulSet's source is not acted on: {}",
                 it.why
             )),
+            Self::Invalid(it, _) if it.is_too_large => {
+                Some(format!("{} is not acted on: {}", it.annotation, it.why))
+            }
             Self::Invalid(
                 Invalid {
                     annotation, why, ..

@@ -8,6 +8,7 @@ use crate::e2e::{
 };
 use serde_json::json;
 use testbed::{
+    kubelet::Kubelet,
     node::{Node, Usage},
     objects::text,
     scene::Scene,
@@ -56,7 +57,8 @@ async fn a_crash_loop_that_is_over_brings_no_advice_and_stats_end_its_warning() 
     node.mount(&scene, &pvc, Usage::of("100Gi", 10)).await;
     let (user, relay) = relayed(&scene).await;
     relay.proxy_to(&[node]);
-    assert_eq!(user.run("status -o name").await.out, "");
+    let said = user.succeeds("status").await;
+    assert!(said.starts_with("No PVC is being"), "{said}");
 }
 
 #[tokio::test]
@@ -129,4 +131,45 @@ async fn a_user_who_cannot_read_classes_is_told_of_a_typo_and_of_no_fault_in_a_c
             && !said.contains("allowVolumeExpansion"),
         "{said}"
     );
+}
+
+#[tokio::test]
+async fn a_crash_for_lack_of_space_just_after_a_resize_is_not_called_done() {
+    let scene = scene().await;
+    let node = Node::start(&scene, "a").await;
+    let (pvc, pod) = crashing(&scene, &node, "data", "No space left on device").await;
+    let _resizer = scene.pod().lead().await;
+    pvc.request("110Gi").await;
+    pvc.finish_on_node(Kubelet::Current).await;
+    scene.crash(&pod, "No space left on device").await;
+    let (user, relay) = relayed(&scene).await;
+    relay.proxy_to(&[node]);
+    user.until_state("data", "CrashLoop").await;
+}
+
+#[tokio::test]
+async fn a_warning_that_still_holds_after_a_resize_is_given_again() {
+    let scene = scene().await;
+    let pvc = scene.claim("data", "1Gi").await;
+    let marks = json!({"meta.helm.sh/release-name": "db", "csi-resizer/min-size": "5Gi"});
+    pvc.edit(json!({"metadata": {"annotations": marks}})).await;
+    let _autoscaler = scene.autoscaler().await.lead().await;
+    pvc.until_warning("Helm release db").await;
+    pvc.request("2Gi").await;
+    pvc.until_event_where("a second Warning", |it| it.count == 2)
+        .await;
+}
+
+#[tokio::test]
+async fn a_crash_with_no_sign_of_a_full_volume_raises_only_the_alert_for_a_crash_loop() {
+    let scene = scene().await;
+    let node = Node::start(&scene, "a").await;
+    let (pvc, _) = crashing(&scene, &node, "data", "bad setting").await;
+    pvc.edit(json!({"metadata": {"annotations": {"meta.helm.sh/release-name": "db"}}}))
+        .await;
+    let autoscaler = scene.autoscaler().await.serving().lead().await;
+    let metrics = autoscaler
+        .until_route("/metrics", 200, "crash_looping{")
+        .await;
+    assert!(!metrics.contains("cannot_grow{"), "{metrics}");
 }

@@ -2,7 +2,9 @@
 //! validating policies, and the controlled one has both kinds. The real Flux is in `tests/peers`.
 
 use super::project::{Project, until_released};
-use crate::e2e::{autoscaler::growth::until_counted, controlled, program, quiet_scene, scene};
+use crate::e2e::{
+    autoscaler::growth::until_counted, controlled, program, quiet_scene, scene, user::recipe,
+};
 use serde_json::{Value, json};
 use testbed::{objects::request, pvc::Pvc, scene::Scene, wait};
 
@@ -100,6 +102,13 @@ async fn with_both_kinds_replacing_a_claim_keeps_its_size_and_its_mark() {
         .await;
     assert!(said.contains(REFUSED), "{said}");
     assert_is(&pvc, &uid, "150Gi").await;
+
+    pvc.request("160Gi").await;
+    let listed = project
+        .run(&recipe("docs/guard.md", "1. For each PVC"))
+        .await;
+    let is_ours = |row: &str| row.split_whitespace().eq([&*scene.name, "data", "160Gi"]);
+    assert!(listed.lines().any(is_ours), "{listed}");
 }
 
 #[tokio::test]

@@ -1,7 +1,10 @@
 //! A larger size in a StatefulSet's source, under the guard, with the real Helm 4 and kubectl.
 
 use super::project::Project;
-use crate::e2e::{controlled, scene};
+use crate::e2e::{
+    controlled, scene,
+    user::{User, recipe},
+};
 use serde_json::{Value, json};
 use testbed::{
     kubelet::Kubelet,
@@ -103,6 +106,11 @@ async fn with_both_kinds_a_slip_in_the_source_is_told_and_is_mended_there() {
     release("100Gi").await;
     let pvc = scene.bind("data-db-0").await;
     release("120Gi").await;
+    let listed = project
+        .run(&recipe("docs/guard.md", "2. For each StatefulSet"))
+        .await;
+    let row = format!("{}/db source: data=120Gi stored: 100Gi\n", scene.name);
+    assert!(listed.contains(&row), "{listed}");
     let said = project.user.succeeds("status sts/db").await;
     project
         .user
@@ -206,7 +214,6 @@ async fn with_both_kinds_the_source_is_advised_only_where_a_larger_size_there_wo
     let scene = controlled::scene().await;
     let project = Project::new(&scene).await;
     project.user.install_guard(&scene).await;
-    let _autoscaler = scene.autoscaler().await.lead().await;
     let advice = async |set: &str| {
         project
             .user
@@ -220,6 +227,16 @@ async fn with_both_kinds_the_source_is_advised_only_where_a_larger_size_there_wo
     }
     assert!(advice("db").await.contains(SOURCE));
     assert!(advice("tf").await.contains("min-size=data=2Gi"));
+    let rule = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]});
+    let reader = User::with(&scene, None, rule).await;
+    scene.pvc("data-db-0").request("2Gi").await;
+    assert!(
+        reader
+            .succeeds("status sts/db")
+            .await
+            .contains("min-size=data=2Gi")
+    );
+    let _autoscaler = scene.autoscaler().await.lead().await;
     let binding = format!("csi-resizer-template-size.{}", scene.name);
     project
         .run(&format!(

@@ -31,7 +31,6 @@ fn a_bad_value_grows_nothing_and_names_its_cause() {
         ("max-size", "+10Gi", "a whole size"),
         ("max-size", "data=1Ti", "belong on a StatefulSet"),
         ("min-size", "-1Gi", "-1Gi"),
-        ("min-size", "20Ti", "above the csi-resizer/max-size"),
         ("min-free", "10", "Did you mean 10% or 10Gi?"),
         ("min-free", "100%", "50 at most"),
         ("min-free", "80%", "did you mean 20%?"),
@@ -178,4 +177,17 @@ fn an_annotation_on_the_claim_template_reaches_a_claim_that_is_older() {
     let template = &mut scene.set.templates[0].annotations;
     template.insert("csi-resizer/max-size".into(), "105Gi".into());
     assert_eq!(scene.outcome(), "105Gi");
+}
+
+#[test]
+fn a_min_size_that_is_too_large_does_not_stop_a_volume_from_growing_as_it_fills() {
+    let mut scene = Scene::using(5.0);
+    scene.annotate("min-size", "20Ti");
+    assert!(
+        scene
+            .message()
+            .starts_with("csi-resizer/min-size is not acted on")
+    );
+    scene.measure(91.0);
+    assert_eq!(scene.outcome(), "110Gi");
 }

@@ -143,9 +143,27 @@ fn a_step_for_another_replicas_size_does_not_make_a_message_count_again() {
 }
 
 #[test]
+fn a_replica_that_has_only_followed_another_still_gets_a_step_for_its_own_message() {
+    let mut scene = Scene::using(5.0);
+    annotate(&mut scene.set.metadata, "same-size", "true");
+    let other = summary("data-db-1", 125, &Value::Null);
+    (scene.siblings).set(ObjectKey::new("ns", "data-db-1"), Some(other.into()));
+    scene.step();
+    scene.now += DAY;
+    scene.measure(5.0);
+    scene.crash(true);
+    assert_eq!(scene.decision().verdict.as_str(), "Growing");
+}
+
+#[test]
 fn soon_after_a_step_only_stats_and_no_message_earn_half_as_much_again() {
-    for (used, size) in [(82.0, "125Gi"), (111.0, "168Gi")] {
+    for (changes, used, size) in [
+        ("4", 82.0, "125Gi"),
+        ("2", 82.0, "125Gi"),
+        ("4", 111.0, "168Gi"),
+    ] {
         let mut scene = Scene::using(82.0);
+        scene.annotate("changes-per-day", changes);
         scene.crash(true);
         scene.step();
         scene.now += MINUTE;
