@@ -42,6 +42,8 @@ type Route = Option<Result<Kubelets, Unreached>>;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Occasion {
     Regular,
+    /// A container has just started. A request that is in flight is too early for its stats.
+    Crash,
     /// Only stats count. A claim that has none gets its Warning no sooner for this.
     Extra,
 }
@@ -89,7 +91,7 @@ pub(crate) async fn poll(context: &Context<'_>, crashed: impl Stream<Item = Obje
                 continue;
             }
             _ = ticks.tick() => (nodes.round(context), Occasion::Regular),
-            Some(pod) = crashed.next() => (Vec::from_iter(context.inventory.lock().claims_of(&pod)), Occasion::Regular),
+            Some(pod) = crashed.next() => (Vec::from_iter(context.inventory.lock().claims_of(&pod)), Occasion::Crash),
             _ = extra_ticks.tick(), if !nodes.near.is_empty() => (nodes.near.drain().collect(), Occasion::Extra),
         };
         if due.is_empty() {
@@ -195,8 +197,7 @@ async fn measure(
     for mounted in &request.claims {
         let reading = summary.as_ref().map_err(StatsError::clone);
         let reading = reading.and_then(|summary| summary.of(&mounted.claim));
-        if request.occasion == Occasion::Regular
-            || reading.as_ref().is_ok_and(|it| it.is_fresh(now))
+        if request.occasion != Occasion::Extra || reading.as_ref().is_ok_and(|it| it.is_fresh(now))
         {
             context.inventory.lock().measure(mounted, reading, now);
         }

@@ -216,6 +216,19 @@ impl User {
         self.shell(scene, &line).await;
     }
 
+    /// `status` gives a kubelet only seconds, so one run may lack the stats.
+    pub async fn until_said(&self, line: &str, words: &str) -> String {
+        wait::until(&format!("{line} to say {words:?}"), async || {
+            let said = self.succeeds(line).await;
+            if said.contains(words) {
+                Ok(said)
+            } else {
+                Err(said)
+            }
+        })
+        .await
+    }
+
     pub async fn until_state(&self, claim: &str, state: &str) -> Value {
         wait::until(&format!("{claim} to be {state}"), async || {
             let seen = self.run(&format!("status {claim} -o json")).await;

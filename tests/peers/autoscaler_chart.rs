@@ -345,7 +345,7 @@ async fn for_one_namespace_it_leads_and_can_touch_no_other() {
 
 #[tokio::test]
 async fn a_dry_run_has_one_replica_and_may_write_nothing_until_it_is_upgraded() {
-    let scene = scene().await;
+    let scene = scene_on(ControlPlane::start(Audit::Requests, &[]).await.unwrap()).await;
     let values = json!({"dryRun": true, "interval": "30s", "extraArgs": ["--v=2"], "kubelet": {"insecureTLS": true}});
     let release = Release::install(&scene, values).await;
     assert_eq!(release.deployment["spec"]["replicas"], 1);

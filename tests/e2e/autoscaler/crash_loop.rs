@@ -4,7 +4,7 @@ use crate::e2e::{ctl::resize::requests, scene, user::User};
 use serde_json::json;
 use testbed::{
     kubelet::Kubelet,
-    node::{Node, Usage},
+    node::{Answer, Node, Usage},
     pvc::Pvc,
     scene::Scene,
 };
@@ -65,6 +65,8 @@ async fn the_node_is_read_when_the_container_starts() {
     let scene = scene().await;
     let node = Node::start(&scene, "a").await;
     let (pvc, pod) = crashing(&scene, &node, "data", "").await;
+    // The first poll is still in flight then.
+    node.answer(Answer::Never);
     let _autoscaler = scene
         .autoscaler()
         .await
@@ -72,6 +74,7 @@ async fn the_node_is_read_when_the_container_starts() {
         .lead()
         .await;
     testbed::wait::until_true("the first poll", || node.asked() == 1).await;
+    node.answer(Answer::Summary);
     node.report(&pvc, Usage::of("100Gi", 100));
     let mut status = scene.api.get(&pod).await["status"].take();
     let container = &mut status["containerStatuses"][0];

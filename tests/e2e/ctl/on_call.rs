@@ -15,7 +15,6 @@ use testbed::{
     objects::{items, text},
     pvc::Pvc,
     scene::Scene,
-    wait,
 };
 
 async fn deployment(scene: &Scene, name: &str, pvc: &Pvc, annotations: Value) {
@@ -208,7 +207,7 @@ async fn at_the_ceiling_there_is_one_next_step_and_it_works() {
     pvc.annotate("max-size", "100Gi").await;
     let (user, relay) = relayed(&scene).await;
     relay.proxy_to(&[node]);
-    let alone = user.succeeds("status data").await;
+    let alone = user.until_said("status data", "99%").await;
     assert!(
         alone.contains("--size 150Gi") && !alone.contains("Raise"),
         "{alone}"
@@ -216,7 +215,7 @@ async fn at_the_ceiling_there_is_one_next_step_and_it_works() {
 
     let _autoscaler = scene.autoscaler().await.lead().await;
     pvc.until_warning("ceiling").await;
-    let said = user.succeeds("status data").await;
+    let said = user.until_said("status data", "Used:         99%").await;
     assert!(
         !said.contains("csi-resizer resize") && !said.contains("Free some space"),
         "{said}"
@@ -260,15 +259,7 @@ async fn a_set_is_advised_min_size_where_an_autoscaler_runs_and_its_source_under
         &format!("csi-resizer guard -n {} | kubectl delete -f -", scene.name),
     )
     .await;
-    let said = wait::until("the guard to be gone", async || {
-        let said = user.succeeds(lines[0]).await;
-        if said.contains("min-size") {
-            Ok(said)
-        } else {
-            Err(said)
-        }
-    })
-    .await;
+    let said = user.until_said(lines[0], "min-size").await;
     user.run_printed(&scene, &said, "there instead:").await;
     assert_eq!(claims[1].until_raised_from("1Gi").await, "2Gi");
     assert!(!user.succeeds(lines[1]).await.contains("A new PVC"));

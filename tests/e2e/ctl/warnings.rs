@@ -57,8 +57,7 @@ async fn a_crash_loop_that_is_over_brings_no_advice_and_stats_end_its_warning() 
     node.mount(&scene, &pvc, Usage::of("100Gi", 10)).await;
     let (user, relay) = relayed(&scene).await;
     relay.proxy_to(&[node]);
-    let said = user.succeeds("status").await;
-    assert!(said.starts_with("No PVC is being"), "{said}");
+    user.until_said("status", "No PVC is being").await;
 }
 
 #[tokio::test]

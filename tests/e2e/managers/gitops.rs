@@ -247,7 +247,10 @@ async fn an_application_that_may_not_be_read_stops_only_its_own_claims_and_statu
         scene.api.create_as(maker, &claim).await;
         let pvc = scene.bind(name).await;
         node.mount(&scene, &pvc, Usage::of("100Gi", 99)).await;
-        let report = user.until_state(name, "Done").await;
+        let said = user
+            .until_said(&format!("status {name} -o json"), "nearly full")
+            .await;
+        let report = serde_json::from_str::<Value>(&said).unwrap()["items"][0].take();
         if name == "synced" {
             assert_eq!(report["command"], Value::Null, "{report}");
             assert!(

@@ -18,7 +18,13 @@ const FEW_IOPS: &str = "Requested provisioned IOPS cannot be smaller than 256.";
 #[tokio::test]
 async fn a_refused_expansion_is_tried_again_once_a_class_is_applied() {
     let scene = scene().await;
-    let _replica = scene.pod().electing().args(NO_RETRY).lead().await;
+    let _replica = scene
+        .pod()
+        .electing()
+        .args(NO_RETRY)
+        .args(["--timeout=1h"])
+        .lead()
+        .await;
     let (pvc, user) = (scene.claim("data", "1Gi").await, User::admin(&scene).await);
     scene.driver.once(
         &pvc.handle,
@@ -49,7 +55,13 @@ async fn a_refused_expansion_is_tried_again_once_a_class_is_applied() {
 #[tokio::test]
 async fn a_refused_class_is_tried_again_once_the_disk_has_grown() {
     let scene = scene().await;
-    let _replica = scene.pod().electing().args(NO_RETRY).lead().await;
+    let _replica = scene
+        .pod()
+        .electing()
+        .args(NO_RETRY)
+        .args(["--timeout=1h"])
+        .lead()
+        .await;
     let (pvc, user) = (scene.claim("data", "1Gi").await, User::admin(&scene).await);
     let too_many = "Iops to volume size ratio of 3000 is too high; maximum is 500";
     let refusal = Reply::Fail(Code::InvalidArgument, too_many.into());
