@@ -3,8 +3,6 @@
 /// The longest outside message that is kept, in bytes.
 const MAX_MESSAGE: usize = 1024;
 
-const MAX_NAME: usize = 253;
-
 const CUT: &str = " ... (truncated) ... ";
 
 /// One line of bounded length that cannot steer a terminal. A long one loses its middle, since
@@ -13,12 +11,7 @@ pub(crate) fn tidy(text: &str) -> String {
     within(text, MAX_MESSAGE)
 }
 
-/// As [`tidy`], for what should be an object's name.
-pub(crate) fn name(text: &str) -> String {
-    within(text, MAX_NAME)
-}
-
-fn within(text: &str, limit: usize) -> String {
+pub(crate) fn within(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return printable(text);
     }

@@ -2,6 +2,7 @@
 //! must read it, so a field may be added, and none may change its meaning.
 
 use super::VolumeStats;
+use super::metadata::tidy_name;
 use crate::model::Uid;
 use serde::{Deserialize, Serialize};
 use std::ops::Not;
@@ -158,7 +159,7 @@ impl History {
         history
             .steps
             .iter_mut()
-            .for_each(|it| it.reason = crate::model::text::name(&it.reason));
+            .for_each(|it| it.reason = tidy_name(&it.reason));
         let times =
             (history.changes.iter().map(|it| it.time)).chain(history.last_step.map(|it| it.time));
         match times.into_iter().find(|it| !(0..LAST_TIME).contains(it)) {

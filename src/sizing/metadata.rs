@@ -1,8 +1,16 @@
 //! What an object's metadata says of who made it and who manages it.
 
-use crate::model::{Uid, json};
+use super::json;
+use crate::model::{Uid, text};
 use serde_json::Value;
 use std::{collections::BTreeMap, ops::Deref};
+
+const MAX_NAME: usize = 253;
+
+/// As [`text::tidy`], for what should be an object's name.
+pub(super) fn tidy_name(name: &str) -> String {
+    text::within(name, MAX_NAME)
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metadata {

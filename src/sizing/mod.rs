@@ -4,6 +4,7 @@
 pub mod annotation;
 pub(crate) mod guard;
 mod history;
+pub(crate) mod json;
 pub(crate) mod manager;
 mod metadata;
 mod mounts;

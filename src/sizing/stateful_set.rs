@@ -1,7 +1,8 @@
 //! A StatefulSet, and which claims belong to it.
 
+use super::json;
 use super::{Metadata, annotation::TEMPLATE_SIZE, parse::sizes};
-use crate::model::{Claim, ObjectKey, Quantity, QuantityError, Uid, json};
+use crate::model::{Claim, ObjectKey, Quantity, QuantityError, Uid};
 use serde_json::Value;
 use std::{
     collections::BTreeMap,

@@ -2,8 +2,8 @@
 
 use crate::{
     k8s::election::{Leadership, LeaseHolder, LeaseName},
-    model::{ObjectKey, json},
-    sizing::{autoscaler_lease, read::Objects},
+    model::ObjectKey,
+    sizing::{autoscaler_lease, json, read::Objects},
 };
 use serde_json::Value;
 

@@ -5,8 +5,9 @@ use super::{
     ToolObject, flux,
 };
 use crate::{
-    model::{ObjectKey, go, json, text},
+    model::{ObjectKey, go},
     sizing::Metadata,
+    sizing::{json, metadata::tidy_name},
 };
 use serde_json::Value;
 
@@ -30,7 +31,7 @@ pub(super) fn labelled(key: &ObjectKey, metadata: &Metadata) -> Option<(Manager,
     let (name, evidence) = by_id
         .or(by_label(OWN_LABEL, Evidence::Label))
         .or(by_label(INSTANCE_LABEL, Evidence::Hint))?;
-    Some((Manager::Application(Some(text::name(name))), evidence))
+    Some((Manager::Application(Some(tidy_name(name))), evidence))
 }
 
 pub(super) fn options(metadata: &Metadata) -> Options {

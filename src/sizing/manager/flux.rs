@@ -2,8 +2,8 @@
 
 use super::{Deletion, Doubt, DriftReaction, ManagedBy, Manager, Options, argo};
 use crate::{
-    model::{ObjectKey, json, text},
-    sizing::{FieldManager, Metadata},
+    model::ObjectKey,
+    sizing::{FieldManager, Metadata, json, metadata::tidy_name},
 };
 use serde_json::Value;
 
@@ -66,8 +66,8 @@ pub(super) fn when_suspended(object: &Value, deletion: Deletion) -> DriftReactio
 pub(super) fn labelled(group: &str, key: &ObjectKey, metadata: &Metadata) -> Option<ObjectKey> {
     let namespace = metadata.label(&format!("{group}/namespace"));
     let name = metadata.label(&format!("{group}/name"))?;
-    let namespace = text::name(namespace.unwrap_or(key.namespace()));
-    Some(ObjectKey::new(&namespace, &text::name(name)))
+    let namespace = tidy_name(namespace.unwrap_or(key.namespace()));
+    Some(ObjectKey::new(&namespace, &tidy_name(name)))
 }
 
 pub(super) fn options(metadata: &Metadata) -> Options {

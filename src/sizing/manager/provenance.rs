@@ -2,8 +2,11 @@
 
 use super::{Evidence, ManagedBy, Manager, Options, argo, flux, helm, ownership::FIELD_MANAGER};
 use crate::{
-    model::{ObjectKey, text},
-    sizing::{FieldManager, Metadata, Owner, PodSummary, StatefulSet, annotation::LAST_APPLIED},
+    model::ObjectKey,
+    sizing::{
+        FieldManager, Metadata, Owner, PodSummary, StatefulSet, annotation::LAST_APPLIED,
+        metadata::tidy_name,
+    },
 };
 
 /// kube-controller-manager, and the distributions that have it built in.
@@ -162,7 +165,7 @@ impl ManagedBy {
                 None => {}
             }
         }
-        let names = || strangers.iter().map(|it| text::name(&it.name));
+        let names = || strangers.iter().map(|it| tidy_name(&it.name));
         let operator = operator(metadata).filter(|operator| match operator {
             Manager::Operator(_) => (found.iter())
                 .all(|it| it.evidence == Evidence::Hint || it.manager == Manager::Kubectl),
@@ -206,7 +209,7 @@ impl ManagedBy {
             .annotation(HELM_NAMESPACE)
             .unwrap_or(key.namespace());
         let release = (metadata.annotation(HELM_RELEASE))
-            .map(|name| ObjectKey::new(&text::name(namespace), &text::name(name)));
+            .map(|name| ObjectKey::new(&tidy_name(namespace), &tidy_name(name)));
         let proof_if = |is_proven| match is_proven {
             true => Evidence::Proof,
             false => Evidence::Label,
@@ -236,9 +239,9 @@ impl ManagedBy {
         match found.iter_mut().find(is_same_tool) {
             Some(by) => {
                 by.evidence = Evidence::Proof;
-                by.field_managers.push(text::name(field_manager));
+                by.field_managers.push(tidy_name(field_manager));
             }
-            None => found.push(Self::proven(manager, vec![text::name(field_manager)])),
+            None => found.push(Self::proven(manager, vec![tidy_name(field_manager)])),
         }
     }
 
@@ -246,7 +249,7 @@ impl ManagedBy {
     fn operator_of(set: &StatefulSet) -> Option<Self> {
         let operator = operator(&set.metadata).filter(|it| matches!(it, Manager::Resource(..)))?;
         let writers = set.metadata.writers().filter(|it| !it.is_harmless());
-        let names = writers.map(|it| text::name(&it.name));
+        let names = writers.map(|it| tidy_name(&it.name));
         Some(Self::proven(operator, names.collect()))
     }
 
@@ -302,7 +305,7 @@ fn known(writer: &FieldManager) -> Option<Manager> {
 
 fn resource(owner: &Owner) -> Option<Manager> {
     (!WORKLOADS.contains(&owner.kind.as_str()))
-        .then(|| Manager::Resource(text::name(&owner.kind), text::name(&owner.name)))
+        .then(|| Manager::Resource(tidy_name(&owner.kind), tidy_name(&owner.name)))
 }
 
 fn operator(metadata: &Metadata) -> Option<Manager> {
@@ -311,7 +314,7 @@ fn operator(metadata: &Metadata) -> Option<Manager> {
     }
     // Strimzi owns a claim only if it is to delete it.
     if let Some(cluster) = metadata.label("strimzi.io/cluster") {
-        return Some(Manager::Resource("Kafka".into(), text::name(cluster)));
+        return Some(Manager::Resource("Kafka".into(), tidy_name(cluster)));
     }
     let name = metadata
         .label("app.kubernetes.io/managed-by")
@@ -320,5 +323,5 @@ fn operator(metadata: &Metadata) -> Option<Manager> {
     let lower = name.to_lowercase();
     let renderers = ["helm", "tiller", "kustomize", "terraform", "pulumi"];
     let is_renderer = renderers.iter().any(|tool| lower.starts_with(tool));
-    (!is_renderer).then(|| Manager::Operator(text::name(name)))
+    (!is_renderer).then(|| Manager::Operator(tidy_name(name)))
 }

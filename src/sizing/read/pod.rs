@@ -9,6 +9,7 @@ use crate::{
     model::{Fingerprint, ObjectKey, text},
     sizing::{
         Crash, Mount, Mounts, PodSummary,
+        metadata::tidy_name,
         read::proto::{
             self,
             pod_summary::{ContainerStatus, Spec, Status, Terminated, VolumeMount},
@@ -141,7 +142,7 @@ fn last_crash(status: &Status) -> Option<(Crash, &Terminated)> {
         let earlier = ended(&it.last_state)?;
         let end = ended(&it.state).unwrap_or(earlier);
         let crash = Crash {
-            container: text::name(&lossy(&it.name)),
+            container: tidy_name(&lossy(&it.name)),
             time: end.finished_at.unwrap_or_default().seconds,
             restarts: it.restart_count,
             is_previous: ended(&it.state).is_none(),

@@ -3,8 +3,8 @@
 
 use super::TemplateEdit;
 use crate::{
-    model::{Uid, json},
-    sizing::{Metadata, StatefulSet, manager::ownership::FIELD_MANAGER},
+    model::Uid,
+    sizing::{Metadata, StatefulSet, json, manager::ownership::FIELD_MANAGER},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use super::{
     manifest::{Manifest, differences},
     seen::{Dependent, Seen},
 };
-use crate::model::{Quantity, json};
+use crate::{model::Quantity, sizing::json};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
