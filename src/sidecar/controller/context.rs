@@ -45,6 +45,8 @@ struct ClaimEntry {
     state: ClaimState,
     queued: Option<QueuedRequest>,
     times: ClaimTimes,
+    /// Wakes its reconcile, which is waiting for the driver.
+    wake: Option<oneshot::Sender<()>>,
 }
 
 impl Work {
@@ -117,6 +119,23 @@ impl Context {
 
     pub(crate) fn trigger(&self, claim: &Uid) {
         self.trigger.unbounded_send(claim.clone()).ok();
+    }
+
+    /// While the claim has a call in flight, this waits for its next trigger. Returns whether it did.
+    pub(crate) async fn await_trigger(&self, claim: &Uid) -> bool {
+        let (wake, woken) = oneshot::channel();
+        match self.work.lock().claims.get_mut(claim) {
+            Some(entry) if entry.state.is_calling() => entry.wake = Some(wake),
+            _ => return false,
+        }
+        woken.await.is_ok()
+    }
+
+    /// Returns whether a reconcile was waiting for this trigger.
+    pub(crate) fn wake(&self, claim: &Uid) -> bool {
+        let mut work = self.work.lock();
+        let wake = work.claims.get_mut(claim).and_then(|it| it.wake.take());
+        wake.is_some_and(|it| it.send(()).is_ok())
     }
 
     pub(crate) fn cached_claim(&self, uid: &Uid) -> Option<Arc<CachedClaim>> {

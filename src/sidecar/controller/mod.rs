@@ -74,6 +74,8 @@ impl Resizer {
 
         // The cache takes in the watch events, and triggers only the claims that they concern.
         let store = self.cache.lock().store();
+        let waker = context.clone();
+        let triggers = triggers.filter(move |uid| std::future::ready(!waker.wake(uid)));
         let reconciles = Controller::for_stream(stream::pending(), store)
             .reconcile_on(triggers.map(|uid| CachedClaim::reference(&uid)))
             .run(reconcile, error_policy, context.clone());

@@ -20,8 +20,8 @@ pub(crate) struct RequestFailed {
     error: ApiError,
 }
 
-/// Takes every step that can be taken now. It waits only for the API server's replies: a worker,
-/// a permit and a driver's answer each trigger the claim again when they come.
+/// Takes every step that can be taken now. A worker, a permit and a driver's answer each trigger the
+/// claim when they come. It stays for an answer, since the scheduler's timer adds a millisecond or two.
 #[instrument(skip_all, fields(claim = %triggered.key))]
 pub(crate) async fn reconcile(
     triggered: Arc<CachedClaim>,
@@ -42,8 +42,11 @@ pub(crate) async fn reconcile(
                 context.leave_permit_queue(&claim);
                 context.update(&claim, &volume, |state, _| state.waits());
                 context.forget_if_finished(&claim);
-                let Some(until) = until else { break };
-                return Ok(Action::requeue(Instant::from_std(until) - Instant::now()));
+                if let Some(until) = until {
+                    return Ok(Action::requeue(Instant::from_std(until) - Instant::now()));
+                } else if !context.await_trigger(&claim.uid).await {
+                    break;
+                }
             }
             Plan::Calls(steps, priority) => {
                 context.leave_permit_queue(&claim);
