@@ -4,14 +4,20 @@ use super::{Facts, Gatherer, Prometheus, measured::is_autoscalers};
 use crate::{
     ctl::{
         Error,
-        cluster::{AT_ONCE, appliers, follow::Mode, selection::Selected},
+        cluster::{
+            AT_ONCE, appliers,
+            follow::Mode,
+            readable,
+            selection::{Selected, Selection},
+        },
         terminal,
     },
-    k8s::client::{ApiError, path},
-    model::ObjectKey,
+    k8s::client::{ApiError, path, watch},
+    model::{Claim, ObjectKey},
     sizing::{
-        Crash, Needed, StatsError,
-        policy::{ClaimIndex, Reading},
+        Crash, Member, Needed, StatefulSet, StatsError, WithMetadata,
+        annotation::{MIN_SIZE, SAME_SIZE, TEMPLATE_SIZE},
+        policy::{ClaimIndex, ClaimSummary, Reading},
         read::{kinds::Selector, kubelet},
         space,
     },
@@ -57,13 +63,31 @@ pub(super) struct Found {
 }
 
 impl Gatherer<'_> {
-    /// Only these, as they were just read.
-    pub(crate) fn use_summaries(&mut self, claims: &[Selected]) {
-        self.facts.summaries = claims
-            .iter()
-            .map(Selected::summary)
-            .collect::<ClaimIndex>()
-            .into();
+    /// Only these are measured, as they were just read. Their siblings are read too, where a set's
+    /// annotations make one claim's size depend on the others'.
+    pub(crate) async fn use_summaries(&mut self, selection: &Selection) -> Result<(), ApiError> {
+        let mut claims = ClaimIndex::default();
+        let sets = selection.sets.values().filter(|set| {
+            let compares =
+                [MIN_SIZE, SAME_SIZE, TEMPLATE_SIZE].map(|it| set.metadata.annotation(it));
+            compares.iter().any(Option::is_some) && selection.members_of(&set.key).next().is_some()
+        });
+        let sets: HashSet<_> = sets.map(StatefulSet::name).collect();
+        if !sets.is_empty() {
+            let keep = |claim: WithMetadata<Claim>| {
+                if Member::possible_sets(&claim.key).any(|it| sets.contains(it)) {
+                    let summary = ClaimSummary::of(&claim, &claim.metadata);
+                    claims.set(claim.key.clone(), Some(summary.into()));
+                }
+            };
+            let all = Selector::within(self.namespace).collection::<Claim>();
+            readable(watch::list(&self.cluster.client, &all, keep).await)?;
+        }
+        for (key, summary) in selection.claims.iter().map(Selected::summary) {
+            claims.set(key, Some(summary.into()));
+        }
+        (self.facts.summaries, self.to_measure) = (claims.into(), Some(selection.keys()));
+        Ok(())
     }
 
     /// Those that match `labels`, or only the `named` among them.

@@ -68,7 +68,7 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
         order = selection.keys();
         named = Some(WhichClaims::Named(order.clone()));
         if mode == Mode::Once {
-            gatherer.use_summaries(&selection.claims);
+            gatherer.use_summaries(&selection).await?;
             gatherer.read_warnings();
             measure(&mut gatherer, options).await?;
             named = Some(WhichClaims::Read(
@@ -113,12 +113,12 @@ pub(super) async fn status(cluster: &Cluster, options: &Options) -> Result<ExitC
     }
 
     let facts = &gatherer.facts;
-    let mut view = View::new(cluster, options, order, troubled);
+    let mut view = View::new(cluster, options, order.clone(), troubled);
     let mut reports = view.news(&gatherer);
     findings.add_to(&mut reports, facts).await?;
     notes
         .0
-        .extend(sources::remarks(facts, |key| targets.name_of(key)).0);
+        .extend(sources::remarks(facts, &order, |key| targets.name_of(key)).0);
     let explains = matches!(targets.named[..], [Target::Claim(_)])
         && options.output == Output::Text
         && !options.watch;

@@ -45,13 +45,21 @@ impl<'a> Source<'a> {
 }
 
 /// One for each claim that has a manifest, and one for the claims of a set that stand alike.
-pub(crate) fn remarks(facts: &Facts, name: impl Fn(&ObjectKey) -> String) -> Remarks {
+/// If any are `named`, only for those.
+pub(crate) fn remarks(
+    facts: &Facts,
+    named: &[ObjectKey],
+    name: impl Fn(&ObjectKey) -> String,
+) -> Remarks {
     let mut by_text = BTreeMap::<_, Vec<_>>::new();
     let mut own = Vec::new();
     for (key, claim) in facts.summaries.objects.all() {
         let Some(Source { bytes, member }) = Source::of(facts, key, claim) else {
             continue;
         };
+        if !named.is_empty() && !named.contains(key) {
+            continue;
+        }
         let (request, source) = (units::size(claim.request), units::size(bytes));
         let Some(member) = member else {
             let text =

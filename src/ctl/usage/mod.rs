@@ -65,7 +65,7 @@ pub(super) async fn usage(cluster: &Cluster, options: &Options) -> Result<ExitCo
     } else {
         let selection = select(cluster, targets, &[]).await?;
         match mode {
-            Mode::Once => gatherer.use_summaries(&selection.claims),
+            Mode::Once => gatherer.use_summaries(&selection).await?,
             Mode::Follow => gatherer.read_summaries(None, Some(selection.keys())),
         }
     }

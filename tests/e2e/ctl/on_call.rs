@@ -282,3 +282,26 @@ async fn a_replica_above_its_sets_ceiling_brings_advice_that_lets_the_others_go_
     user.shell(&scene, command.expect(&said).trim()).await;
     assert_eq!(claims[1].until_raised_from("1Gi").await, "2Gi");
 }
+
+#[tokio::test]
+async fn one_named_replica_gets_the_verdict_that_its_siblings_sizes_give_it() {
+    for (name, value) in [("min-size", "200Gi"), ("same-size", "true")] {
+        let scene = scene().await;
+        let claims = scene.set_claims("db", "data", 2, "10Gi").await;
+        claims[0].request("200Gi").await;
+        claims[0].meet_request().await;
+        let mut set = scene.stateful_set("db", 2, &["data"], "10Gi");
+        set["metadata"]["annotations"][format!("csi-resizer/{name}")] = value.into();
+        scene.api.create(&set).await;
+        let said = User::admin(&scene)
+            .await
+            .run("usage data-db-1 -o json")
+            .await
+            .out;
+        let document: Value = serde_json::from_str(&said).unwrap();
+        let [item] = items(&document["items"]) else {
+            panic!("{said}")
+        };
+        assert_eq!(item["autoscaler"]["targetBytes"], 200_i64 << 30, "{said}");
+    }
+}
