@@ -363,9 +363,10 @@ async fn under_the_guard_it_deletes_nothing_and_with_the_manuals_diff_it_is_sync
             assert_eq!(tried["status"]["sync"]["status"], "OutOfSync");
         }
         let raised = user
-            .shell(scene, &recipe("docs/guard.md", "This lists"))
+            .shell(scene, &recipe("docs/guard.md", "2. For each StatefulSet"))
             .await;
-        assert_eq!(raised.trim(), if is_full { "demo/db" } else { "" });
+        let row = "demo/db source: data=150Gi stored: 100Gi";
+        assert_eq!(raised.trim(), if is_full { row } else { "" });
         assert_eq!(user.shell(scene, uids).await, before);
         assert_eq!(request(&pvc.get().await), "150Gi");
     };
