@@ -114,7 +114,7 @@ impl Sampler for Gauges {
             let (namespace, name) = (key.namespace(), key.name());
             metrics.claims.with_label_values(&[state]).inc();
             match record.unmet_need {
-                // The alert for `cannot_grow` says that the volume is full, unless that is its cause.
+                // The alert on `cannot_grow` calls the volume full, for every cause but a crash loop.
                 Need::Suspected if state != Obstacle::CRASH_LOOP => {}
                 Need::Urgent | Need::Suspected => metrics
                     .cannot_grow
