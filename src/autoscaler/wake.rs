@@ -8,7 +8,7 @@ use crate::{
         election::Term,
     },
     model::{ObjectKey, Priority},
-    sizing::annotation::NUDGE,
+    sizing::annotation::{NUDGE, PROBE},
 };
 use futures::{Stream, StreamExt};
 use serde_json::json;
@@ -90,7 +90,7 @@ async fn wake(
             .await
             .map(|_: Identity| ())
     };
-    match annotate("csi-resizer/probe", "?dryRun=All").await {
+    match annotate(PROBE, "?dryRun=All").await {
         Ok(()) => Err(Unwoken::Unlimited),
         Err(error) if error.is_forbidden() && error.to_string().ends_with(LIMITED) => {
             Ok(annotate(NUDGE, "").await?)

@@ -4,6 +4,8 @@
 pub(crate) const ALLOWED_SIZE: &str = "csi-resizer/allowed-size";
 /// On a pod. Any change to a pod makes kubelet look at its pending resizes at once.
 pub(crate) const NUDGE: &str = "csi-resizer/nudged-at";
+/// Only in a dry run, which a policy that is in force refuses.
+pub(crate) const PROBE: &str = "csi-resizer/probe";
 pub(crate) const PREFIX: &str = "csi-resizer/";
 pub const MAX_SIZE: &str = "csi-resizer/max-size";
 pub(crate) const MIN_SIZE: &str = "csi-resizer/min-size";

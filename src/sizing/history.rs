@@ -1,8 +1,7 @@
 //! What the autoscaler stores on a claim. docs/compatibility.md has the format. Every later release
 //! must read it, so a field may be added, and none may change its meaning.
 
-use super::VolumeStats;
-use super::metadata::tidy_name;
+use super::{VolumeStats, metadata::tidy_name};
 use crate::model::Uid;
 use serde::{Deserialize, Serialize};
 use std::ops::Not;

@@ -33,6 +33,12 @@ impl User {
         .await
     }
 
+    /// May read all in the scene's namespace, and so no stats and no StorageClass.
+    pub async fn developer(scene: &Scene) -> Self {
+        let rule = json!({"apiGroups": ["", "apps"], "resources": ["*"], "verbs": ["get", "list"]});
+        Self::with(scene, Some(&scene.name), rule).await
+    }
+
     /// May do anything.
     pub async fn admin(scene: &Scene) -> Self {
         Self::with(

@@ -351,8 +351,7 @@ async fn status_takes_its_stats_from_prometheus_too() {
         &history(&labels(&scene, "data", r#"node="ours""#), now, 99, 0),
     )
     .await;
-    let rule = json!({"apiGroups": ["", "apps"], "resources": ["*"], "verbs": ["get", "list"]});
-    let user = User::with(&scene, Some(&scene.name), rule).await;
+    let user = User::developer(&scene).await;
     let said = user
         .succeeds(&format!("status data --prometheus {}", prometheus.url))
         .await;

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     ctl::{
         explain::leadership,
-        resize::{Remark, patch_params, update_template},
+        resize::{Remark, update_template},
     },
     k8s::{
         client::{ApiError, Raw},
@@ -20,6 +20,7 @@ use crate::{
         annotation::{MAX_SIZE, MIN_SIZE, SAME_SIZE, TEMPLATE_SIZE},
         manager::{ManagedBy, Manager},
         parse::sizes::{self, Sizes},
+        read::patch_params,
     },
 };
 use k8s_openapi::{api::apps, jiff::Timestamp};

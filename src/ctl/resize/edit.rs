@@ -5,18 +5,14 @@ use crate::{
     ctl::{cluster::AT_ONCE, terminal},
     k8s::client::{ApiError, Client, Raw, Retry, path},
     model::{Claim, Version},
-    sizing::{
-        WithMetadata, annotation,
-        guard::GROWN,
-        manager::ownership::{self, FIELD_MANAGER},
-    },
+    sizing::{WithMetadata, annotation, guard::GROWN, manager::ownership, read::patch_params},
 };
 use futures::{
     StreamExt,
     stream::{self, FuturesUnordered},
 };
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::api::{Patch, PatchParams};
+use kube::api::Patch;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -160,14 +156,6 @@ pub(crate) async fn release(client: &Client, claim: &Claim) -> Result<(), ApiErr
 fn may_pass(error: &ApiError, retry: Retry, race: u16) -> bool {
     let is_race = error.code() == Some(race) && retry.failures() < RACES;
     (error.is_transient() || is_race) && !retry.has_lasted()
-}
-
-pub(crate) fn patch_params(dry_run: bool) -> PatchParams {
-    PatchParams {
-        dry_run,
-        field_manager: Some(FIELD_MANAGER.into()),
-        ..PatchParams::default()
-    }
 }
 
 /// Size and class go together, so that a driver can make one change of the two.

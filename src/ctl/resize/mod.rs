@@ -16,7 +16,6 @@ mod signals;
 #[cfg(test)]
 mod tests;
 
-pub(super) use edit::patch_params;
 pub(super) use finish::update_template;
 pub(crate) use options::Options;
 pub(super) use remarks::{Remark, Remarks};

@@ -6,8 +6,7 @@ use super::{
 };
 use crate::{
     model::{ObjectKey, go},
-    sizing::Metadata,
-    sizing::{json, metadata::tidy_name},
+    sizing::{Metadata, json, metadata::tidy_name},
 };
 use serde_json::Value;
 

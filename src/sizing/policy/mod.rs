@@ -21,6 +21,7 @@ mod summary;
 mod tests;
 mod verdict;
 mod wording;
+mod write;
 
 pub(crate) use annotations::{AnnotationSource, Invalid, is_setting, keep};
 pub use case::Clock;
@@ -29,12 +30,13 @@ pub(crate) use claims::ClaimIndex;
 pub use observations::Observations;
 pub(crate) use observations::{Reading, predates};
 pub(crate) use room::Room;
+pub use snapshot::ClusterSnapshot;
 pub(crate) use snapshot::Decision;
-pub use snapshot::{ClusterSnapshot, Write};
 pub use summary::{ClaimSummary, Progress};
 pub(crate) use verdict::{Blocked, Forecast, Growth, Need, Obstacle, Refusal, Trigger, Verdict};
+pub use write::Write;
 
-use crate::model::Quantity;
+use crate::{model::Quantity, sizing::parse::sizes::LARGEST_FACTOR};
 
 const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
@@ -49,4 +51,8 @@ fn quantity(bytes: u64) -> Quantity {
 
 fn bytes(size: Quantity) -> u64 {
     size.bytes().unwrap_or(i64::MAX).try_into().unwrap_or(0)
+}
+
+fn is_tenfold(size: u64, capacity: u64) -> bool {
+    quantity(size) > quantity(capacity).times(LARGEST_FACTOR)
 }

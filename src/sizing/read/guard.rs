@@ -1,20 +1,20 @@
 //! Finds out whether the guard is in force for a claim. A policy can lack its binding or fail to
 //! evaluate, and tenants may not read either. So this tries it, with dry runs that need only `patch`.
 
+use super::patch_params;
 use crate::{
     k8s::client::{ApiError, Client, Raw},
     model::{ObjectKey, Priority},
     sizing::{
+        annotation::PROBE,
         guard::{GROWN, Guard},
-        manager::ownership::FIELD_MANAGER,
     },
 };
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::api::{Patch, PatchParams};
+use kube::api::Patch;
 use serde_json::{Value, json};
 
-/// The policy that refuses deletes also refuses a dry run with this annotation, with this token.
-const PROBE: &str = "csi-resizer/probe";
+/// The policy that refuses deletes also refuses a dry run with [`PROBE`], with this token.
 const IN_FORCE: &str = "csi-resizer-guard-is-in-force";
 
 /// The claim must be bound.
@@ -35,15 +35,10 @@ pub(crate) async fn check(client: &Client, claim: &ObjectKey) -> Result<Guard, A
 }
 
 async fn is_answered(client: &Client, claim: &ObjectKey, patch: Value) -> Result<bool, ApiError> {
-    let params = PatchParams {
-        dry_run: true,
-        field_manager: Some(FIELD_MANAGER.into()),
-        ..PatchParams::default()
-    };
     let claims = client.api::<Raw<PersistentVolumeClaim>>(Some(claim.namespace()));
     let _permit = client.permit(Priority::FirstAttempt).await;
     let reply = claims
-        .patch(claim.name(), &params, &Patch::Merge(patch))
+        .patch(claim.name(), &patch_params(true), &Patch::Merge(patch))
         .await;
     match reply.map_err(ApiError::from) {
         Ok(_) => Ok(false),

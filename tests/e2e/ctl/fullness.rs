@@ -215,8 +215,7 @@ async fn status_shows_the_autoscalers_steps_and_prints_only_a_command_that_can_w
             .contains("UTC: from 100Gi to 110Gi (Margin)")
     );
     // A developer cannot see the stats, and gets the autoscaler's Warning.
-    let rule = json!({"apiGroups": ["", "apps"], "resources": ["*"], "verbs": ["get", "list"]});
-    let developer = User::with(&scene, Some(&scene.name), rule).await;
+    let developer = User::developer(&scene).await;
     for said in [
         user.succeeds("status").await,
         developer.succeeds("status").await,

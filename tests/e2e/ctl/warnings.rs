@@ -11,14 +11,7 @@ use testbed::{
     kubelet::Kubelet,
     node::{Node, Usage},
     objects::text,
-    scene::Scene,
 };
-
-/// May read all in the namespace, and so no stats and no StorageClass.
-async fn developer(scene: &Scene) -> User {
-    let rule = json!({"apiGroups": ["", "apps"], "resources": ["*"], "verbs": ["get", "list"]});
-    User::with(scene, Some(&scene.name), rule).await
-}
 
 #[tokio::test]
 async fn without_stats_only_a_warning_about_a_full_volume_brings_advice_to_grow() {
@@ -33,7 +26,7 @@ async fn without_stats_only_a_warning_about_a_full_volume_brings_advice_to_grow(
     }
     let _autoscaler = scene.autoscaler().await.lead().await;
     claims[0].until_warning("Helm release db").await;
-    let developer = developer(&scene).await;
+    let developer = User::developer(&scene).await;
     developer.until_state("full", "CannotGrow").await;
     let report = developer.until_state("calm", "Done").await;
     assert!(
@@ -51,7 +44,10 @@ async fn a_crash_loop_that_is_over_brings_no_advice_and_stats_end_its_warning() 
     let _autoscaler = scene.autoscaler().await.lead().await;
     pvc.until_warning("keeps crashing").await;
     scene.api.delete(&pod).await;
-    let report = developer(&scene).await.until_state("data", "Done").await;
+    let report = User::developer(&scene)
+        .await
+        .until_state("data", "Done")
+        .await;
     assert!(report["command"].is_null(), "{report}");
 
     node.mount(&scene, &pvc, Usage::of("100Gi", 10)).await;
@@ -123,7 +119,7 @@ async fn a_user_who_cannot_read_classes_is_told_of_a_typo_and_of_no_fault_in_a_c
     let mut set = scene.stateful_set("db", 1, &["data"], "1Gi");
     set["metadata"]["annotations"] = json!({"csi-resizer/template-size": "data=2Gi"});
     scene.api.create(&set).await;
-    let said = developer(&scene).await.succeeds("status").await;
+    let said = User::developer(&scene).await.succeeds("status").await;
     assert!(
         said.contains("Did you mean csi-resizer/max-size")
             && said.contains("says 2Gi")

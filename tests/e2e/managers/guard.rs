@@ -6,7 +6,7 @@ use crate::e2e::{
     autoscaler::growth::until_counted, controlled, program, quiet_scene, scene, user::recipe,
 };
 use serde_json::{Value, json};
-use testbed::{objects::request, pvc::Pvc, scene::Scene, wait};
+use testbed::{objects::request, pvc::Pvc, scene::Scene};
 
 const REFUSED: &str = "csi-resizer has grown PVC data";
 const KEPT: &str = "PVC data keeps its 150Gi, since it has outgrown the 100Gi";
@@ -347,11 +347,7 @@ async fn with_both_kinds_no_step_is_made_once_a_part_of_the_guard_is_lost() {
         pvc.meet_request().await;
 
         project.run(&loss.replace("NAMESPACE", &scene.name)).await;
-        wait::until("the loss to take effect", async || {
-            let said = project.user.succeeds("usage data").await;
-            said.contains(state).then_some(()).ok_or(said)
-        })
-        .await;
+        project.user.until_said("usage data", state).await;
         pvc.annotate("min-size", "200Gi").await;
         pvc.until_warning(state).await;
         until_counted(&autoscaler, "Managed", 1).await;

@@ -11,12 +11,14 @@ use crate::{
     ctl::{
         Error,
         cluster::{Cluster, ClusterFlags, readable},
-        resize::edit::patch_params,
         terminal::output::some_of,
     },
     k8s::client::{ApiError, Raw, found},
     model::{ObjectKey, Uid, json},
-    sizing::{Member, Metadata, StatefulSet, annotation, manager::ownership::FIELD_MANAGER},
+    sizing::{
+        Member, Metadata, StatefulSet, annotation, manager::ownership::FIELD_MANAGER,
+        read::patch_params,
+    },
 };
 use futures::TryStreamExt;
 use k8s_openapi::{

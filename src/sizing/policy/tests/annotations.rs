@@ -188,6 +188,8 @@ fn a_min_size_that_is_too_large_does_not_stop_a_volume_from_growing_as_it_fills(
             .message()
             .starts_with("csi-resizer/min-size is not acted on")
     );
+    assert!(scene.message().contains("above the csi-resizer/max-size"));
+    assert_eq!(scene.outcome(), "InvalidAnnotation");
     scene.measure(91.0);
     assert_eq!(scene.outcome(), "110Gi");
 }
